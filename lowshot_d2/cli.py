@@ -1,0 +1,83 @@
+"""The ``lowshot`` command: its arguments only, so that ``--help`` imports nothing heavy."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from .errors import exit_on_user_error, require_detectron2
+
+DATA = "a COCO JSON file, a VOC image-set list, or a folder of VOC XML files"
+TAGS = "a CSV (image,tag[,count]), a folder of class folders, or COCO JSON with pos_category_ids"
+IMAGES = "an image, a folder, a glob, a text list of paths, or any DATA"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "lowshot", description="Train an object detector from a few boxes plus cheap data."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, reads_images: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        if reads_images:
+            text = "the folder of the images, if the layout is not a standard one"
+            sub.add_argument("--images", type=Path, metavar="DIR", help=text)
+        return sub
+
+    settings = {"nargs": "*", "metavar": "KEY VALUE", "help": "config settings to override"}
+
+    demo = command("demo", "draw a small data set, train on it and show the result", False)
+    demo.add_argument("--out", type=Path, default=Path("lowshot-demo"), metavar="DIR")
+    demo.add_argument("settings", **settings)  # type: ignore[arg-type]
+
+    split = command("split", "keep the boxes of a few images, and turn the rest into a pool")
+    split.add_argument("data", metavar="DATA", help=DATA)
+    split.add_argument("--shots", type=positive, required=True, metavar="K", help="images a class")
+    split.add_argument("--seed", type=int, default=0, metavar="S")
+    split.add_argument("--counts", action="store_true", help="give each tag its number of objects")
+    split.add_argument("--out", type=Path, required=True, metavar="DIR")
+
+    train = command("train", "train a detector; the same command on the same --out resumes")
+    train.add_argument("--boxes", metavar="DATA", help=DATA)
+    train.add_argument("--tags", metavar="TAGS", help=TAGS)
+    train.add_argument("--unlabeled", metavar="IMAGES", help=IMAGES)
+    train.add_argument("--val", metavar="DATA", help="boxed images to score on, never trained on")
+    train.add_argument("--out", type=Path, required=True, metavar="RUN")
+    train.add_argument("--config", metavar="NAME|FILE", help="by default, chosen from the data")
+    train.add_argument("settings", **settings)  # type: ignore[arg-type]
+
+    predict = command("predict", "find objects in images")
+    predict.add_argument("run", type=Path, metavar="RUN")
+    predict.add_argument("source", metavar="IMAGES", help=IMAGES)
+    predict.add_argument("--out", type=Path, required=True, metavar="detections.json")
+    predict.add_argument("--draw", type=Path, metavar="DIR", help="also save pictures here")
+    predict.add_argument(
+        "--threshold", type=float, default=0.3, help="the least score that is drawn (default: 0.3)"
+    )
+
+    score = command("eval", "score a run, or a file of detections")
+    score.add_argument("data", metavar="DATA", help=DATA)
+    score.add_argument("result", type=Path, metavar="RUN|detections.json")
+    score.add_argument(
+        "--metric",
+        default="",
+        metavar="coco|voc07|voc12|corloc",
+        help="by default, the one that goes with DATA's format",
+    )
+    score.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = build_parser().parse_args(argv)
+    with exit_on_user_error():
+        require_detectron2()
+        from .commands import COMMANDS
+
+        COMMANDS[arguments.command](arguments)

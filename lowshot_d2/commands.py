@@ -1,0 +1,111 @@
+"""What each ``lowshot`` sub-command does."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from .config import load_config, require_choice
+from .data import Record, load_boxes, load_images
+from .data.dataset import ClassIndex
+from .data.split import split_shots, write_split
+from .data.synthetic import write_demo_data
+from .drawing import picture_paths, save_picture
+from .engine import pipeline
+from .engine.detector import load_detector
+from .engine.run_folder import RunFolder
+from .engine.training_data import checked
+from .errors import InputError
+from .evaluation import METRICS, evaluate
+from .evaluation.detections_file import is_detections_file, read_detections, write_detections
+from .evaluation.metrics import class_positions
+from .evaluation.tables import side_by_side
+from .methods import method_for
+from .parallel import keep_freed_memory, map_images
+from .progress import say
+from .structures import Detections
+
+
+def split(args: Namespace) -> None:
+    boxed, pool = split_shots(checked(load_boxes(args.data, args.images)), args.shots, args.seed)
+    write_split(args.out, boxed, pool, args.counts)
+    print(
+        f"{len(boxed.records):,} images in {args.out / 'boxes.json'}; "
+        f"the other {len(pool.records):,} in tags.csv and unlabeled.txt beside it"
+    )
+
+
+def train(args: Namespace) -> None:
+    method = method_for(bool(args.tags), bool(args.unlabeled))
+    cfg = load_config(args.config or (method.name if method else "boxes"), args.settings)
+    given = {"TRAIN": args.boxes, "TAGS": args.tags, "UNLABELED": args.unlabeled, "TEST": args.val}
+    for key, source in given.items():
+        if source or args.boxes:  # data on the command line replaces all of a config's data
+            cfg.DATASETS[key] = (str(source),) if source else ()
+    cfg.DATASETS.IMAGES = str(args.images or cfg.DATASETS.IMAGES)
+    cfg.OUTPUT_DIR = str(args.out)
+    scores = pipeline.train(cfg)
+    say(f"The model is in {args.out}")
+    if scores:
+        print(side_by_side(scores))
+
+
+def predict(args: Namespace) -> None:
+    keep_freed_memory()
+    if args.out.exists() and not is_detections_file(args.out):
+        raise InputError(f"{args.out} exists and holds no detections. Choose another --out.")
+    manifest = RunFolder(args.run).read_manifest()
+    classes, category_ids = manifest["classes"], manifest["category_ids"]
+    images = checked(load_images(args.source, args.images))
+    if images.category_ids:
+        index = ClassIndex(images.classes)
+        spare = max((i for i in images.category_ids if isinstance(i, int)), default=0) + 1
+        category_ids = [
+            spare + c if (known := index.find(name)) is None else images.category_ids[known]
+            for c, name in enumerate(classes)
+        ]
+    pictures = picture_paths(images.records, args.draw) if args.draw else {}
+    detector = load_detector(args.run)
+
+    def detect(record: Record) -> tuple[Record, Detections]:
+        found = detector.detect(record)
+        if pictures:
+            shown = found.take(found.scores >= args.threshold)
+            save_picture(pictures[record["file_name"]], record, shown, classes)
+        return record, found
+
+    results = map_images(detect, images.records, "Detecting")
+    count = write_detections(args.out, results, classes, category_ids)
+    print(f"{count:,} detections in {len(images.records):,} images: {args.out}")
+    if pictures:
+        print(f"Pictures: {args.draw}")
+
+
+def score(args: Namespace) -> None:
+    keep_freed_memory()
+    require_choice("--metric", args.metric, ["", *METRICS])
+    truth = load_boxes(args.data, args.images)
+    if args.result.is_dir():
+        classes = RunFolder(args.result).read_manifest()["classes"]
+        class_positions(truth, classes)
+        truth = checked(truth)
+        found = list(map_images(load_detector(args.result).detect, truth.records, "Detecting"))
+    else:
+        if all(Path(record["file_name"]).is_file() for record in truth.records):
+            truth = checked(truth)  # not needed, but it knows of rotations and true sizes
+        found, classes = read_detections(args.result, truth)
+    scores = evaluate(truth, found, classes, args.metric)
+    print(json.dumps(scores, indent=1) if args.json else side_by_side({args.result.name: scores}))
+
+
+def demo(args: Namespace) -> None:
+    data, run = args.out / "data", args.out / "run"
+    write_demo_data(data)
+    sources = {"boxes": data / "boxes.json", "tags": data / "tags.csv", "val": data / "val.json"}
+    settings = ["INPUT.MAX_SIZE_TEST", "336", "SOLVER.AUTO_ITER.SCALE", "300"]
+    common = {"images": None, "unlabeled": None, "config": None}
+    train(Namespace(**sources, **common, out=run, settings=settings + args.settings))
+    outputs = {"out": args.out / "detections.json", "draw": args.out / "pictures"}
+    predict(Namespace(**outputs, **common, run=run, source=sources["val"], threshold=0.3))
+
+
+COMMANDS = {"demo": demo, "split": split, "train": train, "predict": predict, "eval": score}

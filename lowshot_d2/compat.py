@@ -1,0 +1,20 @@
+"""Make detectron2's 0.6 release run on current libraries.
+
+Its VOC reader, train loader and evaluators use ``np.int``, ``np.float`` and ``np.str``. These were
+plain aliases of the builtins until NumPy 1.24 removed them, so putting them back changes no result.
+
+The iopath that it pins logs a traceback from its own unused telemetry on the first file opened.
+"""
+
+import logging
+
+from .errors import require_detectron2
+
+require_detectron2()
+
+import numpy as np  # noqa: E402
+
+for _builtin in (int, float, str):
+    vars(np).setdefault(_builtin.__name__, _builtin)
+
+logging.getLogger("iopath.common.file_io").setLevel(logging.CRITICAL)

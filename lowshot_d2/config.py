@@ -1,0 +1,124 @@
+"""The core's config keys, and loading a config without running code."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .errors import InputError, listing
+from .methods import installed_methods
+
+
+def add_lowshot_config(cfg: CfgNode) -> None:
+    """Add the keys that both methods share. Calling it again changes nothing."""
+    if "FEATURE_CACHE" in cfg:
+        return
+    # Like DATASETS.TRAIN (boxes) and DATASETS.TEST, these hold paths or names in the catalog.
+    cfg.DATASETS.TAGS = ()
+    cfg.DATASETS.UNLABELED = ()
+    # The folder of the images, for files in no standard layout.
+    cfg.DATASETS.IMAGES = ""
+
+    # The share of each batch that comes from the pool. Below 0: all images are drawn alike.
+    cfg.DATALOADER.POOL_SHARE = -1.0
+
+    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
+    # With SOLVER.MAX_ITER 0, a stage on n images sees SCALE * n ** POWER of them. With POWER 1,
+    # SCALE is the number of epochs. SOLVER.STEPS may then hold fractions of the stage.
+    cfg.SOLVER.AUTO_ITER = CfgNode({"SCALE": 400.0, "POWER": 0.5})
+
+    # For MODEL.BACKBONE.NAME "build_timm_backbone". Its outputs are "out0", "out1", ...
+    cfg.MODEL.TIMM = CfgNode()
+    cfg.MODEL.TIMM.NAME = "vit_small_patch14_dinov2.lvd142m"
+    cfg.MODEL.TIMM.PRETRAINED = True
+    # timm's feature indices. Empty: the deepest one with a stride of at most 16.
+    cfg.MODEL.TIMM.OUT_INDICES = ()
+    cfg.MODEL.TIMM.OUTPUT_STRIDE = 0  # dilate the last stages to keep this stride; 0: do not
+
+    # For MODEL.META_ARCHITECTURE "FrozenRCNN".
+    cfg.MODEL.FROZEN = CfgNode()
+    # "float32", "bfloat16", or "auto": bfloat16 on a CPU that has instructions for it.
+    cfg.MODEL.FROZEN.PRECISION = "auto"
+    # In training, feature maps are rescaled by a factor in this range, and stretched by up to this.
+    cfg.MODEL.FROZEN.SCALE_RANGE = (0.55, 1.15)
+    cfg.MODEL.FROZEN.STRETCH = 1.2
+
+    # For MODEL.ROI_HEADS.NAME "FactorisedROIHeads".
+    cfg.MODEL.FACTORISED = CfgNode()
+    cfg.MODEL.FACTORISED.GRID = 10  # the localiser sees GRID x GRID cells ...
+    cfg.MODEL.FACTORISED.CONTEXT = 1.5  # ... over the box enlarged by this factor
+    cfg.MODEL.FACTORISED.LEARNED_CHANNELS = 4
+    cfg.MODEL.FACTORISED.HIDDEN = 256
+    cfg.MODEL.FACTORISED.DROPOUT = 0.5  # on the classifier's input
+    cfg.MODEL.FACTORISED.NOISE = 0.3  # on the localiser's input
+    cfg.MODEL.FACTORISED.JITTERED_BOXES = 32  # perturbed true boxes added to each image's proposals
+
+    cfg.FEATURE_CACHE = CfgNode()
+    cfg.FEATURE_CACHE.ENABLED = True
+    cfg.FEATURE_CACHE.DIR = ""  # empty: $LOWSHOT_CACHE, or else the user's cache folder
+    cfg.FEATURE_CACHE.MAX_GB = 50.0
+
+    cfg.TEST.METRIC = ""  # empty: the usual metric of the validation data's format
+
+
+def default_config() -> CfgNode:
+    """detectron2's defaults, with the keys of the core and of every installed method."""
+    cfg = get_cfg()
+    add_lowshot_config(cfg)
+    for method in installed_methods():
+        method.add_config(cfg)
+    return cfg
+
+
+def shipped_configs() -> dict[str, Path]:
+    folders = [Path(__file__).parent / "configs", *(m.configs for m in installed_methods())]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
+    """Read a YAML file, or a shipped config by name, then apply ``KEY VALUE`` pairs.
+
+    The device falls back to the CPU where there is no GPU, unless the pairs ask for one.
+    """
+    path = Path(name) if Path(name).is_file() else shipped_configs().get(str(name))
+    if path is None:
+        names = listing(list(shipped_configs()), most=100)
+        raise InputError(f"There is no config {str(name)!r}. Give a YAML file or one of:{names}")
+    cfg = default_config()
+    try:
+        cfg.merge_from_file(os.fspath(path), allow_unsafe=False)
+    except (yaml.YAMLError, KeyError, ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"{path}: {error}\nA config is plain YAML with known keys.") from None
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    cfg = with_overrides(cfg, overrides)
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("MODEL.DEVICE asks for a GPU, but PyTorch finds none. Leave it out.")
+    return cfg
+
+
+def with_overrides(cfg: CfgNode, overrides: Sequence[object]) -> CfgNode:
+    """A copy of `cfg` with ``KEY VALUE`` pairs applied. A whole number may stand for a float."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    if len(overrides) % 2:
+        raise InputError(f"Settings come as KEY VALUE pairs, but got: {list(overrides)}")
+    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
+        try:
+            old = cfg
+            for part in str(key).split("."):
+                old = old[part]
+            cfg.merge_from_list([key, float(str(value)) if isinstance(old, float) else value])
+        except (KeyError, TypeError):
+            raise InputError(f"{key} is not a config key. See docs/configuration.md.") from None
+        except (ValueError, AssertionError):
+            raise InputError(f"{key} cannot be {value!r}. Give a value like {old!r}.") from None
+    return cfg
+
+
+def require_choice(key: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{key} cannot be {value!r}. Choose from {list(choices)}.")

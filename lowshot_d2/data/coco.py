@@ -1,0 +1,135 @@
+"""COCO and LVIS JSON, read and written."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import read_json
+from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
+from .images import locate
+
+
+def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> Dataset:
+    """Read a COCO or LVIS file. No image has to be on disk.
+
+    Args:
+        images: the folder of the images, where the layout is not a standard one.
+        labels: what to read: "boxes", "tags" (each image's ``pos_category_ids``) or "none".
+    """
+    document = read_json(path)
+    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        raise InputError(f"{path} has no 'images' list. Export the data as COCO JSON.")
+    index = ClassIndex()
+    positions: dict[str, int] = {}
+    category_ids: dict[int, Any] = {}
+    records: dict[str, Record] = {}
+    notes: Counter[str] = Counter()
+    folders = [images] if images else _image_folders(path)
+    place = "categories"
+    try:
+        for number, category in enumerate(document.get("categories") or []):
+            place = f"categories[{number}]"
+            position = index.add(str(category["name"]))
+            if positions.setdefault(id_key(category["id"]), position) != position:
+                raise ValueError(f"two categories have the id {category['id']!r}")
+            category_ids.setdefault(position, category["id"])
+
+        for number, image in enumerate(document["images"]):
+            place = f"images[{number}]"
+            size = float(image.get("height") or 0), float(image.get("width") or 0)
+            record = new_record(_image_path(image, folders), image["id"], *size)
+            if records.setdefault(id_key(image["id"]), record) is not record:
+                raise ValueError(f"two images have the id {image['id']!r}")
+            if labels == "boxes":
+                record["annotations"] = []
+            elif labels == "tags":
+                tags = [_lookup(positions, c, "category") for c in image["pos_category_ids"]]
+                set_tags(record, dict.fromkeys(tags, 0))
+
+        place = "the top level"
+        for number, entry in enumerate(document["annotations"] if labels == "boxes" else []):
+            place = f"annotations[{number}]"
+            _lookup(records, entry["image_id"], "image")["annotations"].append(
+                _annotation(entry, _lookup(positions, entry["category_id"], "category"))
+            )
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}, {place}: {problem}. Mend it or export it again.") from None
+    if labels == "boxes":
+        for record in records.values():
+            clean_boxes(record, notes)
+    return Dataset(
+        str(path), list(records.values()), index.names, list(category_ids.values()), notes=notes
+    )
+
+
+def id_key(value: Any) -> str:
+    """One spelling for the ids 7, 7.0 and "7"."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _lookup(table: dict[str, Any], key: Any, kind: str) -> Any:
+    if id_key(key) not in table:
+        raise ValueError(f"no {kind} has the id {key!r}")
+    return table[id_key(key)]
+
+
+def _annotation(entry: dict[str, Any], category: int) -> dict[str, Any]:
+    box = [float(v) for v in entry["bbox"] or [0] * 4]
+    if len(box) != 4 or not all(map(math.isfinite, box)):
+        raise ValueError(f"'bbox' must be [x, y, width, height], not {entry['bbox']}")
+    x, y, w, h = box
+    flags = (bool(int(entry.get(key) or 0)) for key in ("iscrowd", "difficult"))
+    annotation = new_annotation([x, y, x + w, y + h], category, *flags)
+    if entry.get("area"):
+        annotation["area"] = float(entry["area"])
+    return annotation
+
+
+def _image_folders(path: Path) -> list[Path]:
+    """Where images lie in the layouts of COCO, LVIS and the common labelling tools."""
+    here, above = path.resolve().parent, path.resolve().parent.parent
+    split = path.stem.rpartition("_")[2]  # instances_val2017.json -> val2017
+    inside = [split, f"images/{split}", "images", "data", "coco", "."]
+    return [here, *(p for top in (here, above) for name in inside if (p := top / name).is_dir())]
+
+
+def _image_path(image: dict[str, Any], folders: list[Path]) -> Path:
+    if "coco_url" not in image or not image["coco_url"]:
+        return locate(image["file_name"], folders)
+    # LVIS has no file_name (v1), or one in COCO 2014's style (v0.5).
+    from_url = "/".join(image["coco_url"].split("/")[-2:])
+    named = locate(image.get("file_name") or from_url, folders)
+    if named.is_file():
+        return named
+    other = locate(from_url, folders)
+    return other if other.is_file() else named
+
+
+def coco_document(dataset: Dataset) -> dict[str, Any]:
+    """A boxed dataset as a COCO dictionary. Annotations keep a ``score`` where they have one."""
+    category_ids = dataset.category_ids or list(range(1, len(dataset.classes) + 1))
+    # VOC's ids are names, which many COCO readers reject.
+    keep_ids = all(isinstance(r["image_id"], int) for r in dataset.records)
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for number, record in enumerate(dataset.records, 1):
+        image_id = record["image_id"] if keep_ids else number
+        images.append({"id": image_id, **{k: record[k] for k in ("file_name", "width", "height")}})
+        for annotation in record["annotations"]:
+            x0, y0, x1, y1 = annotation["bbox"]
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": category_ids[annotation["category_id"]],
+                    "bbox": [x0, y0, x1 - x0, y1 - y0],
+                    "area": annotation.get("area", (x1 - x0) * (y1 - y0)),
+                    "iscrowd": annotation["iscrowd"],
+                    **{k: annotation[k] for k in ("difficult", "score") if annotation.get(k)},
+                }
+            )
+    categories = [{"id": i, "name": n} for i, n in zip(category_ids, dataset.classes, strict=True)]
+    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}

@@ -1,0 +1,1 @@
+"""Training runs: their data, their folder, their stages, and prediction from them."""

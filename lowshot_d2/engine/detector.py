@@ -1,0 +1,52 @@
+"""A model together with the way that its inputs are made."""
+
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import nn
+
+from ..config import with_overrides
+from ..data import Mapper, Record
+from ..data.feature_cache import FeatureCache
+from ..errors import InputError, listing
+from ..modeling import FrozenRCNN
+from ..modeling.frozen_rcnn import size_step
+from ..structures import Detections
+from .run_folder import RunFolder
+from .weights import load_weights
+
+
+class Detector:
+    def __init__(self, cfg: CfgNode, model: nn.Module, cache: FeatureCache | None = None) -> None:
+        self.cfg, self.model = cfg, model
+        step = size_step(model.backbone) if isinstance(model, FrozenRCNN) else 0
+        self.mapper = Mapper(cfg, step, cache.read if cache else None)
+
+    @torch.no_grad()
+    def detect(self, record: Record) -> Detections:
+        return Detections.of(self.model([self.mapper.for_test(record)])[0]["instances"])
+
+
+def trained_detector(cfg: CfgNode, classes: int, source: str) -> Detector:
+    """A detector that takes every one of its weights from the file or URL `source`."""
+    settings = ["MODEL.TIMM.PRETRAINED", False, "MODEL.ROI_HEADS.NUM_CLASSES", classes]
+    cfg = with_overrides(cfg, settings)
+    model = build_model(cfg).eval()
+    if absent := load_weights(model, source):
+        raise InputError(
+            f"{source} lacks weights of this model, or has them in another shape:{listing(absent)}\n"
+            "Use the config that it was trained with."
+        )
+    return Detector(cfg, model)
+
+
+def load_detector(path: str | Path) -> Detector:
+    """A finished run's final model. It needs nothing outside the run's folder."""
+    run = RunFolder(path)
+    classes = run.read_manifest()["classes"]
+    if not run.model.exists():
+        raise InputError(f"{run.path} has not finished. Repeat its command to resume it.")
+    cfg = run.read_config(["MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu"])
+    return trained_detector(cfg, len(classes), str(run.model))

@@ -1,0 +1,166 @@
+"""A whole run, from a config to a final model. `lowshot train` and `train_net.py` both call it."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.modeling import (
+    BACKBONE_REGISTRY,
+    META_ARCH_REGISTRY,
+    PROPOSAL_GENERATOR_REGISTRY,
+    ROI_HEADS_REGISTRY,
+)
+from detectron2.utils import comm
+from filelock import FileLock, Timeout
+
+from ..config import require_choice
+from ..data import load_boxes
+from ..data.dataset import ClassIndex
+from ..errors import InputError
+from ..evaluation import METRICS, evaluate
+from ..evaluation.tables import Scores
+from ..files import write_json
+from ..methods import method_for
+from ..parallel import keep_freed_memory, map_images_on_all_ranks
+from . import weights
+from .detector import trained_detector
+from .job import Job
+from .run_folder import RunFolder
+from .training_data import checked, load_training_data
+
+
+def train(cfg: CfgNode) -> dict[str, Scores]:
+    """Train, or resume, the run in cfg.OUTPUT_DIR by the method that its data calls for.
+
+    Returns:
+        On the main process, the validation scores by model: "boxes-only" first and "final" last.
+    """
+    keep_freed_memory()
+    cfg, run = cfg.clone(), RunFolder(cfg.OUTPUT_DIR)
+    cfg.defrost()
+    check_config(cfg)
+    data = load_training_data(cfg)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
+    if cfg.SEED < 0:  # detectron2's "any seed"; once drawn, it belongs to the run
+        seed = run.read_config().SEED if run.config.exists() else secrets.randbelow(2**31)
+        cfg.SEED = comm.all_gather(seed)[0]
+    method = method_for(bool(cfg.DATASETS.TAGS), bool(cfg.DATASETS.UNLABELED))
+    if method:
+        if not (data.tagged or data.unlabeled):
+            raise InputError(
+                "Every image of the pool is boxed or in the validation set. "
+                "Give other images, or train without the pool."
+            )
+        method.prepare(cfg)
+    cfg.freeze()
+
+    job = Job(cfg, data, run)
+    with _held(run):
+        if comm.is_main_process():
+            run.begin(cfg, data, method.name if method else "boxes")
+        comm.synchronize()
+        with _logging_to(run.path / "log.txt"):
+            model = method.train(job) if method else job.boxes_only().model
+        if comm.is_main_process():
+            weights.save(run.model, model.state_dict())
+            if job.scores:
+                write_json(run.results, job.scores, indent=1)
+    return job.scores
+
+
+def test(cfg: CfgNode, resume: bool) -> dict[str, Scores]:
+    """Score MODEL.WEIGHTS on DATASETS.TEST, or with `resume` the finished run in OUTPUT_DIR.
+
+    Weights that are not a run's final model must number their classes as DATASETS.TRAIN does or,
+    without that, as the test data does.
+    """
+    keep_freed_memory()
+    check_config(cfg)
+    if not cfg.DATASETS.TEST or not (resume or cfg.MODEL.WEIGHTS):
+        raise InputError("Evaluation needs DATASETS.TEST, and either MODEL.WEIGHTS or --resume.")
+    images = Path(cfg.DATASETS.IMAGES) if cfg.DATASETS.IMAGES else None
+    truths = {name: checked(load_boxes(name, images)) for name in cfg.DATASETS.TEST}
+    run = RunFolder(cfg.OUTPUT_DIR if resume else Path(cfg.MODEL.WEIGHTS).parent)
+    is_run = resume or (run.manifest.exists() and Path(cfg.MODEL.WEIGHTS).name == run.model.name)
+    if is_run:
+        classes = run.read_manifest()["classes"]
+    else:
+        named_by = [load_boxes(name, images) for name in cfg.DATASETS.TRAIN] or truths.values()
+        classes = ClassIndex(name for dataset in named_by for name in dataset.classes).names
+    source = str(run.model) if resume else cfg.MODEL.WEIGHTS
+    detector = trained_detector(cfg, len(classes), source)
+    scores = {}
+    for name, truth in truths.items():
+        found = map_images_on_all_ranks(detector.detect, truth.records, "Detecting")
+        if comm.is_main_process():
+            scores[Path(name).name] = evaluate(truth, found, classes, cfg.TEST.METRIC)
+    return scores
+
+
+def check_config(cfg: CfgNode) -> None:
+    """Refuse settings that would fail later, or be silently ignored."""
+    model, solver = cfg.MODEL, cfg.SOLVER
+    samplers = ["TrainingSampler", "RepeatFactorTrainingSampler"]
+    generators = [*dict(PROPOSAL_GENERATOR_REGISTRY), "PrecomputedProposals"]
+    require_choice("MODEL.META_ARCHITECTURE", model.META_ARCHITECTURE, [*dict(META_ARCH_REGISTRY)])
+    require_choice("MODEL.BACKBONE.NAME", model.BACKBONE.NAME, [*dict(BACKBONE_REGISTRY)])
+    require_choice("MODEL.PROPOSAL_GENERATOR.NAME", model.PROPOSAL_GENERATOR.NAME, generators)
+    require_choice("MODEL.ROI_HEADS.NAME", model.ROI_HEADS.NAME, [*dict(ROI_HEADS_REGISTRY)])
+    require_choice("MODEL.MASK_ON", model.MASK_ON, [False])
+    require_choice("MODEL.KEYPOINT_ON", model.KEYPOINT_ON, [False])
+    require_choice(
+        "MODEL.FROZEN.PRECISION", model.FROZEN.PRECISION, ["auto", "float32", "bfloat16"]
+    )
+    require_choice("INPUT.CROP.ENABLED", cfg.INPUT.CROP.ENABLED, [False])
+    require_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ["RGB", "BGR"])
+    require_choice("INPUT.RANDOM_FLIP", cfg.INPUT.RANDOM_FLIP, ["horizontal", "none"])
+    require_choice("DATALOADER.SAMPLER_TRAIN", cfg.DATALOADER.SAMPLER_TRAIN, samplers)
+    require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "AdamW"])
+    require_choice("TEST.METRIC", cfg.TEST.METRIC, ["", *METRICS])
+    if solver.IMS_PER_BATCH < 1 or solver.IMS_PER_BATCH % comm.get_world_size():
+        raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
+    if solver.MAX_ITER < 0 or solver.CHECKPOINT_PERIOD < 1 or cfg.DATALOADER.POOL_SHARE > 1:
+        raise InputError(
+            "SOLVER.MAX_ITER must be 0 or more, SOLVER.CHECKPOINT_PERIOD 1 or more, "
+            "and DATALOADER.POOL_SHARE at most 1."
+        )
+
+
+@contextmanager
+def _held(run: RunFolder) -> Iterator[None]:
+    """Keep other commands out of the run."""
+    if not comm.is_main_process():
+        yield
+        return
+    run.path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run.path / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is training in {run.path}. Wait for it to end."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """Add a file to wherever detectron2's log already goes."""
+    handler = logging.FileHandler(path) if comm.is_main_process() else logging.NullHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
+    loggers = [logging.getLogger(name) for name in ("detectron2", "fvcore")]
+    for logger in loggers:
+        logger.setLevel(logger.level or logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,63 @@
+"""One entry for every metric."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..config import require_choice
+from ..data.dataset import ClassIndex, Dataset
+from ..errors import InputError
+from ..structures import Detections
+from .coco import coco_ap
+from .voc import corloc, voc_ap
+
+Metric = Callable[[Dataset, Sequence[Detections]], dict[str, np.ndarray]]
+"""Gives one or more named scores, each a value from 0 to 1 for each class; NaN if it is absent."""
+
+METRICS: dict[str, Metric] = {
+    "coco": coco_ap,
+    "voc07": partial(voc_ap, eleven_points=True),
+    "voc12": partial(voc_ap, eleven_points=False),
+    "corloc": corloc,
+}
+
+
+def evaluate(
+    truth: Dataset, detections: Sequence[Detections], classes: Sequence[str], metric: str = ""
+) -> dict[str, Any]:
+    """Score each record's detections, whose classes are positions in `classes`.
+
+    Classes are matched by name. One that only the truth has scores 0; one that it lacks, or of
+    which it has no box, is left out.
+
+    Returns:
+        The metric's name, each of its scores in percent as the mean over classes, and "per_class".
+    """
+    metric = metric or truth.metric
+    require_choice("The metric", metric, list(METRICS))
+    position = class_positions(truth, classes)
+    renumbered = [d._replace(classes=position[d.classes]) for d in detections]
+    scores = METRICS[metric](truth, [d.take(d.classes >= 0) for d in renumbered])
+    present = {name: ~np.isnan(values) for name, values in scores.items()}
+    means = {k: 100 * float(v[present[k]].mean()) for k, v in scores.items() if present[k].any()}
+    per_class = {
+        name: {k: 100 * float(v[c]) for k, v in scores.items() if present[k][c]}
+        for c, name in enumerate(truth.classes)
+    }
+    return {"metric": metric, **means, "per_class": {k: v for k, v in per_class.items() if v}}
+
+
+def class_positions(truth: Dataset, classes: Sequence[str]) -> np.ndarray:
+    """Where each of `classes` is in the truth's classes, or -1. Refuses a hopeless comparison."""
+    if not any(record["annotations"] for record in truth.records):
+        raise InputError(f"{truth.source} has no boxes to score against. Give boxed data.")
+    index = ClassIndex(truth.classes)
+    position = np.array([-1 if (c := index.find(name)) is None else c for name in classes], int)
+    if len(classes) and (position < 0).all():
+        raise InputError(
+            f"{truth.source} has none of the detector's classes: it has {truth.classes[:5]}, "
+            f"the detector {list(classes[:5])}. Use the same names in both."
+        )
+    return position

@@ -1,0 +1,147 @@
+"""A proposal generator for few examples: each patch guesses the box of the thing it belongs to."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+from torchvision.ops import box_iou, generalized_box_iou_loss, nms
+
+from .box_grids import keep_inside
+from .frozen_rcnn import patches_of
+
+# Where a patch looks, in patches along each axis: densely nearby and sparsely far away.
+OFFSETS = (-22, -15, -10, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 10, 15, 22)
+APPEARANCE = 16  # learned channels of the patch itself
+CHUNK = 1024  # patches compared with the whole image at once
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class AffinityProposer(nn.Module):
+    """Predicts a box and its IoU from how similar a patch is to those around it.
+
+    That pattern looks alike for all classes, so every box teaches every class. It needs
+    `FrozenRCNN`'s unit-length features. Inside this class, boxes are in units of patches.
+
+    Args:
+        patches_per_image, positive_fraction: how many patches are trained on, and the share of
+            them that is drawn from inside true boxes.
+        topk: the number of proposals in training and at test time.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        shape: ShapeSpec,
+        patches_per_image: int,
+        positive_fraction: float,
+        topk: tuple[int, int],
+        nms_thresh: float,
+    ) -> None:
+        super().__init__()
+        self.in_feature, self.stride = in_feature, shape.stride
+        self.patches_per_image, self.positive_fraction = patches_per_image, positive_fraction
+        self.topk, self.nms_thresh = topk, nms_thresh
+        self.register_buffer("offsets", torch.tensor(OFFSETS), persistent=False)
+        self.appearance = nn.Sequential(nn.Linear(shape.channels, APPEARANCE), nn.Dropout(0.3))
+        self.predictor = nn.Sequential(
+            nn.Linear(len(OFFSETS) ** 2 + 2 * len(OFFSETS) + APPEARANCE, 128),
+            nn.GELU(),
+            nn.Linear(128, 128),
+            nn.GELU(),
+            nn.Linear(128, 5),
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        rpn = cfg.MODEL.RPN
+        return {
+            "in_feature": rpn.IN_FEATURES[0],
+            "shape": input_shape[rpn.IN_FEATURES[0]],
+            "patches_per_image": rpn.BATCH_SIZE_PER_IMAGE,
+            "positive_fraction": rpn.POSITIVE_FRACTION,
+            "topk": (rpn.POST_NMS_TOPK_TRAIN, rpn.POST_NMS_TOPK_TEST),
+            "nms_thresh": rpn.NMS_THRESH,
+        }
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        gt_instances: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        sizes = images.image_sizes
+        maps = [
+            patches_of(padded, size, self.stride)
+            for padded, size in zip(features[self.in_feature], sizes, strict=True)
+        ]
+        if not self.training:
+            return list(map(self._best_proposals, maps, sizes)), {}
+        assert gt_instances is not None, "training needs targets"
+        truths = [x.gt_boxes.tensor / self.stride for x in gt_instances]
+        cells, owners = zip(*map(self._sample, maps, truths), strict=True)
+        boxes, logits = self._predict(
+            *map(torch.cat, zip(*map(self._describe, maps, cells), strict=True))
+        )
+        boxes, logits = boxes.view(len(maps), -1, 4), logits.view(len(maps), -1)
+
+        proposals, ious = [], []
+        for box, logit, truth, size in zip(
+            boxes.detach(), logits.detach(), truths, sizes, strict=True
+        ):
+            ious.append(F.pad(box_iou(box, truth), (0, 1)).amax(1))
+            # Noise lets some poor boxes through, for the ROI head to learn from.
+            keep = (logit + torch.randn_like(logit)).argsort(descending=True)[: self.topk[0]]
+            proposals.append(self._instances(box[keep], logit[keep], size))
+        positives = torch.cat([box[: len(owner)] for box, owner in zip(boxes, owners, strict=True)])
+        box_loss = generalized_box_iou_loss(positives, torch.cat(owners), "sum")
+        return proposals, {
+            "loss_rpn_cls": F.binary_cross_entropy_with_logits(logits, torch.stack(ious)),
+            "loss_rpn_loc": box_loss / max(len(positives), 1),
+        }
+
+    def _sample(self, patches: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        """(n, 2) x, y of the patches to train on, and the true boxes of the first of them."""
+        inside = int(self.patches_per_image * self.positive_fraction) if len(truth) else 0
+        owners = truth[torch.randint(max(len(truth), 1), (inside,))]
+        extent = truth.new_tensor([patches.shape[1], patches.shape[0]])
+        points = torch.rand(self.patches_per_image, 2, device=truth.device)
+        points[:inside] = owners[:, :2].lerp(owners[:, 2:], 0.2 + 0.6 * points[:inside])
+        points[inside:] *= extent
+        return torch.minimum(points, extent - 1).long(), owners
+
+    def _describe(self, patches: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For the patches at `cells`: their surroundings, their own features and their centres."""
+        height, width, _ = patches.shape
+        flat = patches.flatten(0, 1)
+        own = flat.index_select(0, cells[:, 1] * width + cells[:, 0])
+        x, y = (cells.T[:, :, None] + self.offsets).unbind()
+        near_x, near_y = x.clamp(0, width - 1), y.clamp(0, height - 1)
+        valid_x, valid_y = (x == near_x).to(flat), (y == near_y).to(flat)
+        window = (own @ flat.T).gather(1, (near_y[:, :, None] * width + near_x[:, None]).flatten(1))
+        window = window * (3 * valid_y[:, :, None] * valid_x[:, None]).flatten(1)
+        return torch.cat([window, valid_y, valid_x], 1), own, cells + 0.5
+
+    def _predict(self, around: Tensor, own: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.predictor(torch.cat([around, 8 * self.appearance(own)], 1)).float()
+        reach = (output[:, :4] + 1).clamp(max=6).exp()
+        return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), output[:, 4]
+
+    def _best_proposals(self, patches: Tensor, size: tuple[int, int]) -> Instances:
+        height, width, _ = patches.shape
+        index = torch.arange(height * width, device=patches.device)
+        cells = torch.stack([index % width, index // width], 1)
+        parts = [self._predict(*self._describe(patches, chunk)) for chunk in cells.split(CHUNK)]
+        found = self._instances(*map(torch.cat, zip(*parts, strict=True)), size)
+        keep = nms(found.proposal_boxes.tensor, found.objectness_logits, self.nms_thresh)
+        return found[keep[: self.topk[1]]]
+
+    def _instances(self, boxes: Tensor, logits: Tensor, size: tuple[int, int]) -> Instances:
+        boxes = keep_inside(boxes * self.stride, size)
+        return Instances(size, proposal_boxes=Boxes(boxes), objectness_logits=logits)

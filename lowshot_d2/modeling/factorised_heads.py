@@ -1,0 +1,229 @@
+"""ROI heads for few examples: P(class, object) = P(class | box) * P(the box fits an object).
+
+Shapes: R boxes, K classes, D feature channels, an H x W map of patches, a G x G grid on each box.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+from torchvision.ops import box_iou, generalized_box_iou_loss
+
+from ..structures import Scored
+from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
+from .frozen_rcnn import patches_of
+from .scoring import ScoringROIHeads, TestLimits
+
+TEMPERATURE = 20.0  # cosine similarity -> logit
+FIT_RANGE = (0.3, 0.8)  # the IoUs over which the target of "fits" rises from 0 to 1
+FIT_POWER = 2.0  # how much more a box's fit counts in its score than its class
+CLASS_IOU = (0.1, 0.5)  # the classifier learns background below the first, a class above the second
+VOTE_IOU = 0.6
+
+
+class Prediction(NamedTuple):
+    class_logits: Tensor  # (R, K+1)
+    fit_logits: Tensor  # (R,)
+    boxes: Tensor  # (R, 4), refined, in pixels
+
+
+@ROI_HEADS_REGISTRY.register()
+class FactorisedROIHeads(ScoringROIHeads):
+    """A cosine classifier on a box's mean feature, and one localiser for all classes.
+
+    The localiser never sees raw features, which it would learn by heart from a few images. It sees
+    a grid, over the box and its surroundings, of how each patch relates to the box. It needs
+    `FrozenRCNN`'s unit-length features. For the arguments, see MODEL.FACTORISED in the config.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        shape: ShapeSpec,
+        grid: int,
+        context: float,
+        learned_channels: int,
+        hidden: int,
+        dropout: float,
+        noise: float,
+        jittered_boxes: int,
+        test_limits: TestLimits,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.in_feature, self.stride = in_feature, shape.stride
+        self.grid, self.context, self.noise = grid, context, noise
+        self.jittered_boxes, self._test_limits = jittered_boxes, test_limits
+        self.dropout = nn.Dropout(dropout)
+        self.prototypes = nn.Parameter(torch.randn(self.num_classes + 1, shape.channels) * 0.01)
+        self.class_bias = nn.Parameter(torch.zeros(self.num_classes + 1))
+        self.learned = nn.Linear(shape.channels, learned_channels)
+        self.localiser = nn.Sequential(
+            nn.Linear((7 + learned_channels) * grid**2, hidden),
+            nn.GELU(),
+            nn.Linear(hidden, hidden),
+            nn.GELU(),
+            nn.Linear(hidden, 5),
+        )
+        self.box_size = nn.Linear(2, hidden)
+        position = ((torch.arange(grid) + 0.5) / grid * 2 - 1) * context  # the box spans -1 to 1
+        self.register_buffer("core", (1 - position**2).clamp(min=0), persistent=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        heads = cfg.MODEL.ROI_HEADS
+        limits = heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+        return {
+            **super().from_config(cfg),
+            **{key.lower(): value for key, value in cfg.MODEL.FACTORISED.items()},
+            "in_feature": heads.IN_FEATURES[0],
+            "shape": input_shape[heads.IN_FEATURES[0]],
+            "test_limits": TestLimits(*limits),
+        }
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        if self.training:
+            assert targets is not None, "training needs targets"
+            proposals = list(map(self._with_jittered_truth, proposals, targets))
+            return proposals, self.losses(self.predict(features, proposals), proposals, targets)
+        scored = zip(self.score(features, proposals), proposals, strict=True)
+        return [self.select(s, p.image_size)[0] for s, p in scored], {}
+
+    def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Prediction:
+        boxes = [p.proposal_boxes.tensor for p in proposals]
+        described = [
+            self._describe(patches_of(padded, p.image_size, self.stride), box / self.stride)
+            for padded, p, box in zip(features[self.in_feature], proposals, boxes, strict=True)
+        ]
+        grids, class_logits = map(torch.cat, zip(*described, strict=True))
+        if self.training and self.noise:
+            grids = grids + torch.empty_like(grids).uniform_(-1.7 * self.noise, 1.7 * self.noise)
+        start = torch.cat(boxes)
+        extent = (start[:, 2:] - start[:, :2]).clamp(min=1)
+        hidden = self.localiser[0](grids) + self.box_size((extent / self.stride).log() - 2)
+        output = self.localiser[1:](hidden).float()
+        refined = start + 0.2 * output[:, :4] * extent.repeat(1, 2)
+        return Prediction(class_logits.float(), output[:, 4], refined)
+
+    def _classify(self, features: Tensor) -> Tensor:
+        return F.linear(features, TEMPERATURE * F.normalize(self.prototypes), self.class_bias)
+
+    def _describe(self, patches: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """The localiser's input (R, channels * G * G) and the class logits, for one image."""
+        height, width, _ = patches.shape
+        flat = patches.flatten(0, 1)
+        rows, columns = grid_weights(boxes, height, width, self.grid, self.context)
+        core = region(rows, columns, self.core)
+        inside = region(rows, columns, self.core.sign())
+        ring = region(rows, columns, torch.ones_like(self.core)) - inside
+        means = F.normalize(torch.stack([core, ring]) @ flat, dim=2)
+        class_logits = self._classify(self.dropout(means[0]))
+
+        with torch.no_grad():
+            like_core, like_ring = means @ flat.T
+            typical = (like_core * core).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6)
+            belongs = (10 * (like_core - 0.8 * typical)).sigmoid()
+            same_class = class_logits[:, :-1].softmax(1) @ self._classify(flat).softmax(1)[:, :-1].T
+            own = torch.stack([3 * like_core, 3 * like_ring, 2 * belongs, 2 * same_class], 1)
+            own = pool_own(own.unflatten(2, (height, width)), rows, columns)
+        learned = 4 * self.learned(patches).transpose(1, 2)
+        shared = pool_shared(torch.cat([learned, _edges(patches)], 1), rows, columns)
+        return torch.cat([own, shared], 1).flatten(1), class_logits
+
+    def _with_jittered_truth(self, proposals: Instances, target: Instances) -> Instances:
+        truth, boxes = target.gt_boxes.tensor, proposals.proposal_boxes.tensor
+        if len(truth):
+            truth = truth[torch.randint(len(truth), (self.jittered_boxes,))]
+            spread = 0.35 * torch.rand_like(truth[:, :1]) * (truth[:, 2:] - truth[:, :2])
+            jittered = truth + torch.randn_like(truth) * spread.repeat(1, 2)
+            boxes = torch.cat([keep_inside(jittered, target.image_size), boxes])
+        if len(boxes) > self.batch_size_per_image:
+            extra = self.jittered_boxes if len(truth) else 0
+            drawn = extra + torch.randperm(len(boxes) - extra, device=boxes.device)
+            boxes = torch.cat([boxes[:extra], boxes[drawn]])[: self.batch_size_per_image]
+        return Instances(proposals.image_size, proposal_boxes=Boxes(boxes))
+
+    def losses(
+        self, prediction: Prediction, proposals: list[Instances], targets: list[Instances]
+    ) -> dict[str, Tensor]:
+        matches = map(self._match, proposals, targets)
+        iou, gt_boxes, gt_classes = map(torch.cat, zip(*matches, strict=True))
+        labels = torch.where(iou < CLASS_IOU[0], self.num_classes, -1)
+        labels = torch.where(iou > CLASS_IOU[1], gt_classes, labels)
+        class_loss = F.cross_entropy(
+            prediction.class_logits, labels, ignore_index=-1, reduction="sum"
+        )
+        fit = ((iou - FIT_RANGE[0]) / (FIT_RANGE[1] - FIT_RANGE[0])).clamp(0, 1)
+        fit_loss = F.binary_cross_entropy_with_logits(prediction.fit_logits, fit, reduction="sum")
+        near = iou > FIT_RANGE[0]
+        box_loss = generalized_box_iou_loss(prediction.boxes[near], gt_boxes[near], "sum")
+        return {
+            "loss_cls": class_loss / (labels >= 0).sum().clamp(min=1),
+            "loss_fit": 2 * fit_loss / max(len(fit), 1),
+            "loss_box_reg": 2 * box_loss / near.sum().clamp(min=1),
+        }
+
+    @staticmethod
+    def _match(proposals: Instances, target: Instances) -> tuple[Tensor, Tensor, Tensor]:
+        """Each proposal's IoU with its best true box, that box, and its class."""
+        truth = F.pad(target.gt_boxes.tensor, (0, 0, 0, 1))  # an empty box stands in for none
+        iou, best = box_iou(proposals.proposal_boxes.tensor, truth).nan_to_num_().max(1)
+        return iou, truth[best], F.pad(target.gt_classes, (0, 1))[best]
+
+    def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
+        return _joint_log_probs(self.predict(features, proposals))
+
+    def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
+        """Refine each proposal once, then score and refine the result."""
+        lengths = [len(p) for p in proposals]
+        for _ in range(2):
+            prediction = self.predict(features, proposals)
+            proposals = [
+                Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
+                for p, boxes in zip(proposals, prediction.boxes.split(lengths), strict=True)
+            ]
+        scores = _joint_log_probs(prediction).exp().split(lengths)
+        return [Scored(p.proposal_boxes.tensor, s) for p, s in zip(proposals, scores, strict=True)]
+
+    @property
+    def test_limits(self) -> TestLimits:
+        return self._test_limits
+
+    def select(
+        self, scored: Scored, image_size: tuple[int, int], **limits: Any
+    ) -> tuple[Instances, Tensor]:
+        """NMS, after which each box becomes the score-weighted mean of those that agree with it."""
+        found, kept = super().select(scored, image_size, **limits)
+        agree = box_iou(found.pred_boxes.tensor, scored.boxes) > VOTE_IOU
+        votes = agree * (scored.scores.T[found.pred_classes] / found.scores[:, None]) ** 2
+        found.pred_boxes = Boxes(F.normalize(votes, p=1) @ scored.boxes)
+        return found, kept
+
+
+def _joint_log_probs(prediction: Prediction) -> Tensor:
+    classes = prediction.class_logits.log_softmax(1)
+    fits = FIT_POWER * F.logsigmoid(prediction.fit_logits)[:, None]
+    misfits = (-fits.expm1()).clamp(min=1e-12).log()
+    background = torch.logaddexp(classes[:, -1:] + fits, misfits)
+    return torch.cat([classes[:, :-1] + fits, background], 1)
+
+
+def _edges(patches: Tensor) -> Tensor:
+    """(H, 3, W): how unlike its neighbours each patch is, along x and y; and 1, to show padding."""
+    across = F.pad(1 - torch.linalg.vecdot(patches[:, 1:], patches[:, :-1]), (1, 1))
+    down = F.pad(1 - torch.linalg.vecdot(patches[1:], patches[:-1]), (0, 0, 1, 1))
+    along_x, along_y = 2 * (across[:, 1:] + across[:, :-1]), 2 * (down[1:] + down[:-1])
+    return torch.stack([along_x, along_y, torch.ones_like(along_x)], 1)

@@ -1,0 +1,195 @@
+"""An R-CNN whose backbone is frozen, so that its output can be computed once and cached."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import (
+    META_ARCH_REGISTRY,
+    Backbone,
+    GeneralizedRCNN,
+    build_backbone,
+    build_proposal_generator,
+    build_roi_heads,
+)
+from detectron2.structures import ImageList, Instances
+from torch import Tensor
+
+Input = dict[str, Any]
+
+
+@META_ARCH_REGISTRY.register()
+class FrozenRCNN(GeneralizedRCNN):
+    """Takes detectron2's usual inputs, or "features" from `encode` in place of "image".
+
+    Augmentation happens on the feature maps, so training is the same with either: an input's
+    "size" (height, width) and "flip" say which view of the image its boxes refer to.
+
+    The heads get features that are centred and of unit length, so that a dot product between two
+    patches is their cosine similarity.
+    """
+
+    @configurable
+    def __init__(self, *, in_features: Sequence[str], precision: str = "auto", **kwargs: Any):
+        super().__init__(**kwargs)
+        if precision == "auto":
+            precision = "bfloat16" if _cpu_has("avx512_bf16") else "float32"
+        self.precision = getattr(torch, precision)
+        self.backbone.requires_grad_(False).eval().to(self.precision)
+        if precision == "bfloat16" and not _cpu_has("amx_tile"):
+            # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
+            for module in self.backbone.modules():
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False
+        shapes = self.backbone.output_shape()
+        self.strides = {name: shapes[name].stride for name in in_features}
+        for name in in_features:
+            self.register_buffer(f"mean_{name}", torch.zeros(shapes[name].channels))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, backbone: Backbone | None = None) -> dict[str, Any]:
+        backbone = backbone or build_backbone(cfg)
+        proposal_generator = build_proposal_generator(cfg, backbone.output_shape())
+        used = [*cfg.MODEL.ROI_HEADS.IN_FEATURES]
+        used += cfg.MODEL.RPN.IN_FEATURES if proposal_generator else []
+        on_gpu = cfg.MODEL.DEVICE != "cpu" and cfg.MODEL.FROZEN.PRECISION == "auto"
+        return {
+            "backbone": backbone,
+            "proposal_generator": proposal_generator,
+            "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
+            "in_features": sorted(set(used)),
+            "precision": "float32" if on_gpu else cfg.MODEL.FROZEN.PRECISION,
+            "input_format": cfg.INPUT.FORMAT,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+        }
+
+    def train(self, mode: bool = True) -> "FrozenRCNN":
+        super().train(mode)
+        self.backbone.eval()
+        return self
+
+    @torch.no_grad()
+    def encode(self, image: Tensor) -> dict[str, Tensor]:
+        """The backbone's maps for one (3, H, W) image, each (H / stride, W / stride, C) float16."""
+        batch = ((image.to(self.device) - self.pixel_mean) / self.pixel_std)[None]
+        size = snap(image.shape[-2:], size_step(self.backbone))
+        if size != image.shape[-2:]:
+            batch = F.interpolate(batch, size, mode="bilinear")
+        limit = torch.finfo(torch.float16).max
+        return {
+            name: output[0].permute(1, 2, 0).float().clamp(-limit, limit).half().contiguous()
+            for name, output in self.backbone(batch.to(self.precision)).items()
+        }
+
+    def encoding_digest(self) -> str:
+        """A hash of all that `encode` depends on besides the image."""
+        shapes = {name: (s.channels, s.stride) for name, s in self.backbone.output_shape().items()}
+        indices = getattr(self.backbone, "out_indices", None)
+        described = [repr(self.backbone), shapes, indices, self.input_format, self.device.type]
+        digest = hashlib.sha256(json.dumps(described).encode())
+        weights = [*self.backbone.parameters(), *self.backbone.buffers()]
+        for tensor in [self.pixel_mean, self.pixel_std, *weights]:
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+        return digest.hexdigest()[:24]
+
+    def is_calibrated(self) -> bool:
+        return all(self.get_buffer(f"mean_{name}").any() for name in self.strides)
+
+    def calibrate(self, inputs: Iterable[Input]) -> None:
+        """Set the centre of the features to their mean over these images."""
+        means = [
+            {name: x[name].float().mean((0, 1)) for name in self.strides}
+            for x in map(self._maps, inputs)
+        ]
+        for name in self.strides:
+            self.get_buffer(f"mean_{name}").copy_(torch.stack([m[name] for m in means]).mean(0))
+
+    def _maps(self, item: Input) -> dict[str, Tensor]:
+        return item["features"] if "features" in item else self.encode(item["image"])
+
+    def extract(self, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:
+        """The images' sizes (with no pixels), and padded (N, C, H, W) features for the heads."""
+        step = size_step(self.backbone)
+        sizes = [x.get("size") or snap(x["image"].shape[-2:], step) for x in inputs]
+        height, width = map(max, zip(*sizes, strict=True))
+        maps = [self._maps(x) for x in inputs]
+        features = {}
+        for name, stride in self.strides.items():
+            mean = self.get_buffer(f"mean_{name}")
+            batch = mean.new_zeros(len(inputs), height // stride, width // stride, len(mean))
+            for padded, source, (h, w), item in zip(batch, maps, sizes, inputs, strict=True):
+                view = _resample(source[name], h // stride, w // stride, item.get("flip", False))
+                view = view.to(mean).sub_(mean)
+                F.normalize(view, dim=2, out=padded[: h // stride, : w // stride])
+            features[name] = batch.permute(0, 3, 1, 2)
+        return ImageList(torch.empty(len(inputs), 0, height, width), sizes), features
+
+    def forward(self, inputs: list[Input]) -> Any:
+        images, features = self.extract(inputs)
+        targets = [x["instances"].to(self.device) for x in inputs] if self.training else None
+        proposals, losses = propose(self, inputs, images, features, targets)
+        results, head_losses = self.roi_heads(images, features, proposals, targets)
+        if self.training:
+            return {**head_losses, **losses}
+        sizes = [
+            x["image"].shape[-2:] if "image" in x else size
+            for x, size in zip(inputs, images.image_sizes, strict=True)
+        ]
+        return self._postprocess(results, inputs, sizes)
+
+    def inference(self, inputs: list[Input]) -> Any:
+        return self(inputs)
+
+
+def extract(model: GeneralizedRCNN, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:
+    """What any R-CNN gives its heads."""
+    if isinstance(model, FrozenRCNN):
+        return model.extract(inputs)
+    images = model.preprocess_image(inputs)
+    return images, model.backbone(images.tensor)
+
+
+def propose(
+    model: GeneralizedRCNN,
+    inputs: list[Input],
+    images: ImageList,
+    features: dict[str, Tensor],
+    targets: list[Instances] | None = None,
+) -> tuple[list[Instances], dict[str, Tensor]]:
+    """Any R-CNN's proposals, generated or precomputed, and the generator's losses."""
+    if model.proposal_generator is None:
+        return [x["proposals"].to(model.device) for x in inputs], {}
+    return model.proposal_generator(images, features, targets)
+
+
+def size_step(backbone: Backbone) -> int:
+    """The number of pixels of which a frozen backbone's input sides are a multiple."""
+    return max(shape.stride for shape in backbone.output_shape().values())
+
+
+def snap(size: Sequence[float], step: int) -> tuple[int, int]:
+    return max(round(size[0] / step), 1) * step, max(round(size[1] / step), 1) * step
+
+
+def patches_of(features: Tensor, size: Sequence[int], stride: int) -> Tensor:
+    """One image's part of a padded (C, H, W) map, as a contiguous (h, w, C)."""
+    return features.permute(1, 2, 0)[: -(-size[0] // stride), : -(-size[1] // stride)].contiguous()
+
+
+def _resample(source: Tensor, height: int, width: int, flip: bool) -> Tensor:
+    """Nearest-neighbour resampling of an (H, W, C) map. Blending patches would invent features."""
+    rows, columns = (
+        ((torch.arange(new, device=source.device) + 0.5) * (old / new)).long()
+        for new, old in zip((height, width), source.shape, strict=False)
+    )
+    cells = rows[:, None] * source.shape[1] + (columns.flip(0) if flip else columns)
+    return source.flatten(0, 1).index_select(0, cells.flatten()).view(height, width, -1)
+
+
+def _cpu_has(feature: str) -> bool:
+    return getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)()

@@ -1,0 +1,77 @@
+"""ROI heads that show their scores for every proposal, which both methods need for pseudo labels."""
+
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.modeling import ROI_HEADS_REGISTRY, GeneralizedRCNN, ROIHeads, StandardROIHeads
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
+from detectron2.structures import Instances
+from torch import Tensor
+
+from ..structures import Scored
+from .frozen_rcnn import Input, extract, propose
+
+
+class TestLimits(NamedTuple):
+    min_score: float
+    nms_iou: float
+    most: int
+
+
+class ScoringROIHeads(ROIHeads):
+    """The interface. R is the number of proposals in the batch, K the number of classes."""
+
+    def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
+        """(R, K+1) differentiable log-probabilities of the proposals as they are."""
+        raise NotImplementedError
+
+    def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
+        """Each proposal's refined box and test-time scores."""
+        raise NotImplementedError
+
+    @property
+    def test_limits(self) -> TestLimits:
+        raise NotImplementedError
+
+    def select(
+        self, scored: Scored, image_size: tuple[int, int], **limits: Any
+    ) -> tuple[Instances, Tensor]:
+        """One image's detections, and the row of `scored` that each came from.
+
+        Args:
+            limits: fields of `TestLimits` to override.
+        """
+        chosen = self.test_limits._replace(**limits)
+        return fast_rcnn_inference_single_image(scored.boxes, scored.scores, image_size, *chosen)
+
+
+@ROI_HEADS_REGISTRY.register()
+class StandardScoringROIHeads(StandardROIHeads, ScoringROIHeads):
+    """detectron2's `StandardROIHeads`, with the same weights and behaviour."""
+
+    def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Any:
+        """The class logits and box deltas."""
+        maps = [features[name] for name in self.box_in_features]
+        pooled = self.box_pooler(maps, [p.proposal_boxes for p in proposals])
+        return self.box_predictor(self.box_head(pooled))
+
+    def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
+        return self.predict(features, proposals)[0].float().log_softmax(1)
+
+    def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
+        predictions = self.predict(features, proposals)
+        boxes = self.box_predictor.predict_boxes(predictions, proposals)
+        return list(map(Scored, boxes, self.box_predictor.predict_probs(predictions, proposals)))
+
+    @property
+    def test_limits(self) -> TestLimits:
+        head = self.box_predictor
+        return TestLimits(head.test_score_thresh, head.test_nms_thresh, head.test_topk_per_image)
+
+
+@torch.no_grad()
+def score_image(model: GeneralizedRCNN, item: Input) -> tuple[Scored, tuple[int, int]]:
+    """Run a model up to its scores. Also returns the size of the frame that the boxes are in."""
+    images, features = extract(model, [item])
+    proposals, _ = propose(model, [item], images, features)
+    return model.roi_heads.score(features, proposals)[0], images.image_sizes[0]

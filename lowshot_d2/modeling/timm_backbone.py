@@ -1,0 +1,139 @@
+"""Any timm model as a detectron2 backbone."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from timm.models._features import FeatureGetterNet
+from torch import Tensor, nn
+
+from ..errors import InputError
+
+
+class TimmBackbone(Backbone):
+    """Outputs "out0", "out1", ... as (N, C, H / stride, W / stride).
+
+    Batch normalisation keeps its pretrained statistics, as in detectron2's own backbones.
+
+    Args:
+        pixel_mean, pixel_std, bgr: how the caller has normalised the images. They are converted to
+            what the pretrained weights expect, so that changing the model needs no other change.
+        freeze_at: how many of the first stages are not trained.
+        options: for `timm.create_model`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        out_indices: Sequence[int],
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        bgr: bool = False,
+        freeze_at: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.model, any_size = _create(name, out_indices=tuple(out_indices or [-1]), **options)
+        info = self.model.feature_info
+        if not out_indices and info.reduction()[0] > 16:
+            fine = [i for i, stage in enumerate(info.info) if stage["reduction"] <= 16]
+            self.model, any_size = _create(name, out_indices=tuple(fine[-1:] or [0]), **options)
+            info = self.model.feature_info
+        if isinstance(self.model, FeatureGetterNet):
+            self.model.norm = True  # a transformer's last layer norm
+        self.out_indices = list(info.out_indices)
+        self._out_features = [f"out{i}" for i in range(len(info.channels()))]
+        self._out_feature_channels = dict(zip(self._out_features, info.channels(), strict=True))
+        self._out_feature_strides = dict(zip(self._out_features, info.reduction(), strict=True))
+
+        expects = self.model.pretrained_cfg
+        is_fixed = expects.get("fixed_input_size") and not any_size
+        self._fixed_size = expects["input_size"][1:] if is_fixed else None
+        self._bgr = bgr
+        mean, std = (torch.tensor(v[::-1] if bgr else v) / 255 for v in (pixel_mean, pixel_std))
+        own_mean, own_std = torch.tensor(expects["mean"]), torch.tensor(expects["std"])
+        self.register_buffer("gain", (std / own_std).view(3, 1, 1), persistent=False)
+        self.register_buffer("shift", ((mean - own_mean) / own_std).view(3, 1, 1), persistent=False)
+
+        if freeze_at:
+            last = info.info[min(freeze_at, len(info.info)) - 1]["module"].replace("_", ".")
+            for path, module in _modules_in_order(self.model):
+                module.requires_grad_(False)
+                if path.replace("_", ".").removeprefix("model.") == last:
+                    break
+        for module in self._batch_norms():
+            module.requires_grad_(False)
+
+    def _batch_norms(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        super().train(mode)
+        for module in self._batch_norms():
+            module.eval()
+        return self
+
+    @property
+    def size_divisibility(self) -> int:
+        return max(self._out_feature_strides.values())
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        height, width = images.shape[-2:]
+        images = (images.flip(1) if self._bgr else images) * self.gain + self.shift
+        if self._fixed_size:
+            images = F.interpolate(images.float(), self._fixed_size, mode="bilinear").to(images)
+        outputs = {}
+        for name, output in zip(self._out_features, self.model(images), strict=True):
+            if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
+                output = output.permute(0, 3, 1, 2)
+            stride = self._out_feature_strides[name]
+            size = (height // stride, width // stride)
+            if output.shape[-2:] != size:  # a fixed input size, or convolutions without padding
+                output = F.interpolate(output, size, mode="bilinear")
+            outputs[name] = output
+        return outputs
+
+
+def _modules_in_order(module: nn.Module, path: str = "") -> list[tuple[str, nn.Module]]:
+    """Like `named_modules`, but each module comes after its children."""
+    inner = [
+        entry
+        for name, child in module.named_children()
+        for entry in _modules_in_order(child, f"{path}.{name}".lstrip("."))
+    ]
+    return [*inner, (path, module)]
+
+
+def _create(name: str, **options: Any) -> tuple[Any, bool]:
+    """The model, and whether it took an option that frees it from its pretraining size."""
+    for sizing in ({"dynamic_img_size": True}, {"strict_img_size": False}):
+        with suppress(TypeError):
+            return timm.create_model(name, features_only=True, **sizing, **options), True
+    return timm.create_model(name, features_only=True, **options), False
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    settings = cfg.MODEL.TIMM
+    try:
+        return TimmBackbone(
+            settings.NAME,
+            settings.OUT_INDICES,
+            cfg.MODEL.PIXEL_MEAN,
+            cfg.MODEL.PIXEL_STD,
+            bgr=cfg.INPUT.FORMAT == "BGR",
+            freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+            pretrained=settings.PRETRAINED,
+            **({"output_stride": settings.OUTPUT_STRIDE} if settings.OUTPUT_STRIDE else {}),
+        )
+    except (RuntimeError, OSError) as error:
+        raise InputError(
+            f"MODEL.TIMM.NAME {settings.NAME!r} could not be built: {error}\n"
+            "Check the name with timm.list_pretrained(). Its first use needs huggingface.co."
+        ) from error

@@ -1,0 +1,59 @@
+"""Keeping every core busy on work that comes one image at a time."""
+
+import ctypes
+import platform
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from detectron2.utils import comm
+
+from .progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_WORKERS = 4  # each holds one image's activations
+
+
+def map_images(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> Iterator[Result]:
+    """Apply `function` without gradients, in order, with a progress bar and bounded look-ahead.
+
+    The cores are shared out between images: on tensors this small, that is nearly twice as fast
+    as sharing out each operation.
+    """
+    threads = torch.get_num_threads()
+    workers = min(threads, MOST_WORKERS)
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(
+        workers, initializer=torch.set_num_threads, initargs=[threads // workers]
+    )
+    try:
+        for i in progress(range(len(items)), title):
+            for item in items[i + len(pending) : i + 2 * workers]:
+                pending.append(pool.submit(torch.no_grad()(function), item))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def map_images_on_all_ranks(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> list[Result]:
+    """`map_images` with the items shared out between the ranks. Each rank gets every result."""
+    ranks = comm.get_world_size()
+    shards = comm.all_gather(list(map_images(function, items[comm.get_rank() :: ranks], title)))
+    return [shards[i % ranks][i // ranks] for i in range(len(items))]
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Faulting fresh pages in takes a third of a ViT's CPU time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)

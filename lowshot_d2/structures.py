@@ -1,0 +1,54 @@
+"""Targets and predictions that detectron2's `Instances` cannot hold."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from detectron2.structures import Instances
+from torch import Tensor
+
+
+@dataclass
+class Tags:
+    """What stands in place of ground-truth `Instances` for a tagged image. C is its number of tags.
+
+    It stays on the host, where labels are assigned.
+    """
+
+    classes: np.ndarray
+    """(C,) int64."""
+    counts: np.ndarray
+    """(C,) instances of each class; 0 where that is not known."""
+    prior_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    """(D, 4) an earlier model's detections, in the frame of the flipped and resized image."""
+    prior_scores: np.ndarray | None = None
+    """(D, C+1) their scores for `classes`, then for background. None: there is no such model."""
+
+    def to(self, device: object) -> "Tags":
+        return self
+
+
+class Scored(NamedTuple):
+    """A head's output for the P proposals of one image, before thresholds and NMS."""
+
+    boxes: Tensor
+    """(P, 4), or (P, K * 4) with one box for each of the K classes."""
+    scores: Tensor
+    """(P, K+1) probabilities, background last."""
+
+
+class Detections(NamedTuple):
+    """One image's N detections on the host, in the pixels of the original image."""
+
+    boxes: np.ndarray
+    """(N, 4) x0, y0, x1, y1."""
+    scores: np.ndarray
+    classes: np.ndarray
+
+    @staticmethod
+    def of(instances: Instances) -> "Detections":
+        fields = instances.pred_boxes.tensor, instances.scores, instances.pred_classes
+        return Detections(*(values.cpu().numpy().copy() for values in fields))
+
+    def take(self, index: np.ndarray) -> "Detections":
+        return Detections(*(values[index] for values in self))

@@ -1,0 +1,43 @@
+from setuptools import find_packages, setup
+
+# Configs live once, under projects/, and are installed at the same depth inside their method's
+# package, so that a relative `_BASE_` resolves in a checkout and in site-packages alike.
+PROJECTS = {"dlwl_d2.project": "projects/DLWL"}
+
+setup(
+    name="lowshot-d2",
+    version="0.1.0",
+    description="Train object detectors from a few boxes plus tags or unlabelled images",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["lowshot_d2*", "dlwl_d2*", "mspld_d2*"]), *PROJECTS],
+    package_dir=PROJECTS,
+    package_data={"": ["configs/*.yaml"]},
+    # detectron2 is left out on purpose: it is not on PyPI. See lowshot_d2/errors.py.
+    install_requires=[
+        "filelock",
+        "numpy",
+        "pillow>=10.1",
+        "platformdirs",
+        "pycocotools",
+        "pyyaml",
+        "scipy>=1.9",
+        "tabulate",
+        "timm>=1.0.15",
+        "torch>=2.6",
+        "torchvision",
+        "tqdm",
+    ],
+    extras_require={
+        "dev": [
+            "hypothesis~=6.100",
+            "import-linter~=2.0",
+            "mypy~=2.5",
+            "pytest~=9.0",
+            "ruff~=0.17.8",
+        ],
+    },
+    entry_points={
+        "console_scripts": ["lowshot = lowshot_d2.cli:main"],
+        "lowshot.methods": ["dlwl = dlwl_d2.method:DLWL"],
+    },
+)
