@@ -25,5 +25,5 @@ lint: env
 	touch $@
 
 .conda/.project: .conda/.packages setup.py
-	"$(BIN)/python" -m pip install --quiet --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --editable ".[dev,proposals]"
 	touch $@

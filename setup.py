@@ -2,7 +2,7 @@ from setuptools import find_packages, setup
 
 # Configs live once, under projects/, and are installed at the same depth inside their method's
 # package, so that a relative `_BASE_` resolves in a checkout and in site-packages alike.
-PROJECTS = {"dlwl_d2.project": "projects/DLWL"}
+PROJECTS = {"dlwl_d2.project": "projects/DLWL", "mspld_d2.project": "projects/MSPLD"}
 
 setup(
     name="lowshot-d2",
@@ -20,6 +20,7 @@ setup(
         "platformdirs",
         "pycocotools",
         "pyyaml",
+        "safetensors",
         "scipy>=1.9",
         "tabulate",
         "timm>=1.0.15",
@@ -28,6 +29,7 @@ setup(
         "tqdm",
     ],
     extras_require={
+        "proposals": ["opencv-contrib-python-headless"],
         "dev": [
             "hypothesis~=6.100",
             "import-linter~=2.0",
@@ -38,6 +40,6 @@ setup(
     },
     entry_points={
         "console_scripts": ["lowshot = lowshot_d2.cli:main"],
-        "lowshot.methods": ["dlwl = dlwl_d2.method:DLWL"],
+        "lowshot.methods": ["dlwl = dlwl_d2.method:DLWL", "mspld = mspld_d2.method:MSPLD"],
     },
 )

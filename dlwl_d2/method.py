@@ -39,7 +39,7 @@ def prepare(cfg: CfgNode) -> None:
         node.NAME = _FOR_MIXED_BATCHES.get(node.NAME, node.NAME)
         if node.NAME in registry and not issubclass(registry.get(node.NAME), base):
             raise InputError(
-                f"MODEL.{key}.NAME {node.NAME!r} cannot train on tags. Register a subclass that has "
+                f"MODEL.{key}.NAME {node.NAME!r} cannot train on tags. Register a subclass with "
                 f"{base.__module__}.{base.__name__} as its first base."
             )
 

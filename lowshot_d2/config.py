@@ -1,9 +1,12 @@
 """The core's config keys, and loading a config without running code."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import platformdirs
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
@@ -30,10 +33,12 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # SCALE is the number of epochs. SOLVER.STEPS may then hold fractions of the stage.
     cfg.SOLVER.AUTO_ITER = CfgNode({"SCALE": 400.0, "POWER": 0.5})
 
+    # Whether a backbone from timm or torchvision starts from its published weights.
+    cfg.MODEL.BACKBONE.PRETRAINED = True
+
     # For MODEL.BACKBONE.NAME "build_timm_backbone". Its outputs are "out0", "out1", ...
     cfg.MODEL.TIMM = CfgNode()
     cfg.MODEL.TIMM.NAME = "vit_small_patch14_dinov2.lvd142m"
-    cfg.MODEL.TIMM.PRETRAINED = True
     # timm's feature indices. Empty: the deepest one with a stride of at most 16.
     cfg.MODEL.TIMM.OUT_INDICES = ()
     cfg.MODEL.TIMM.OUTPUT_STRIDE = 0  # dilate the last stages to keep this stride; 0: do not
@@ -56,12 +61,21 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.FACTORISED.NOISE = 0.3  # on the localiser's input
     cfg.MODEL.FACTORISED.JITTERED_BOXES = 32  # perturbed true boxes added to each image's proposals
 
+    # For MODEL.PROPOSAL_GENERATOR.NAME "PrecomputedProposals", unless DATASETS.PROPOSAL_FILES_TRAIN
+    # or _TEST name files. METHODS holds "selective_search", "edge_boxes", or both for their union.
+    cfg.PROPOSALS = CfgNode()
+    cfg.PROPOSALS.METHODS = ("selective_search",)
+    cfg.PROPOSALS.EDGE_MODEL = ""  # OpenCV's structured edge model; empty: image gradients
+
     cfg.FEATURE_CACHE = CfgNode()
     cfg.FEATURE_CACHE.ENABLED = True
     cfg.FEATURE_CACHE.DIR = ""  # empty: $LOWSHOT_CACHE, or else the user's cache folder
     cfg.FEATURE_CACHE.MAX_GB = 50.0
 
     cfg.TEST.METRIC = ""  # empty: the usual metric of the validation data's format
+
+    cfg.ANALYSIS = CfgNode()  # for keys that change what is reported, never what is trained
+    cfg.OVERRIDES = []  # set by load_config: the KEY VALUE pairs that it was given
 
 
 def default_config() -> CfgNode:
@@ -95,6 +109,7 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     cfg = with_overrides(cfg, overrides)
+    cfg.OVERRIDES = [str(word) for word in overrides]
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise InputError("MODEL.DEVICE asks for a GPU, but PyTorch finds none. Leave it out.")
     return cfg
@@ -117,6 +132,24 @@ def with_overrides(cfg: CfgNode, overrides: Sequence[object]) -> CfgNode:
         except (ValueError, AssertionError):
             raise InputError(f"{key} cannot be {value!r}. Give a value like {old!r}.") from None
     return cfg
+
+
+def flatten(cfg: CfgNode) -> dict[str, Any]:
+    """Every setting by its dotted key, with lists in place of tuples, as YAML stores them."""
+
+    def walk(node: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in node.items():
+            if isinstance(value, dict):
+                yield from walk(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, json.loads(json.dumps(value))
+
+    return dict(walk(cfg, ""))
+
+
+def cache_root(cfg: CfgNode) -> Path:
+    chosen = cfg.FEATURE_CACHE.DIR or os.environ.get("LOWSHOT_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lowshot")
 
 
 def require_choice(key: str, value: object, choices: Sequence[object]) -> None:

@@ -60,6 +60,7 @@ class _ArrayUnpickler(pickle.Unpickler):
             ("numpy._core.numeric", "_frombuffer"),
             ("collections", "OrderedDict"),
             ("_codecs", "encode"),
+            ("detectron2.structures.boxes", "BoxMode"),
         ]
     )
 

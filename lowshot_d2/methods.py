@@ -1,4 +1,4 @@
-"""How the core finds training methods without importing them: the ``lowshot.methods`` entry points."""
+"""How the core finds methods without importing them: the ``lowshot.methods`` entry points."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

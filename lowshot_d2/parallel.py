@@ -19,7 +19,7 @@ MOST_WORKERS = 4  # each holds one image's activations
 
 
 def map_images(
-    function: Callable[[Item], Result], items: Sequence[Item], title: str
+    function: Callable[[Item], Result], items: Sequence[Item], title: str, unit: str = "image"
 ) -> Iterator[Result]:
     """Apply `function` without gradients, in order, with a progress bar and bounded look-ahead.
 
@@ -30,10 +30,10 @@ def map_images(
     workers = min(threads, MOST_WORKERS)
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(
-        workers, initializer=torch.set_num_threads, initargs=[threads // workers]
+        workers, initializer=torch.set_num_threads, initargs=(threads // workers,)
     )
     try:
-        for i in progress(range(len(items)), title):
+        for i in progress(range(len(items)), title, unit):
             for item in items[i + len(pending) : i + 2 * workers]:
                 pending.append(pool.submit(torch.no_grad()(function), item))
             yield pending.popleft().result()
@@ -43,11 +43,13 @@ def map_images(
 
 
 def map_images_on_all_ranks(
-    function: Callable[[Item], Result], items: Sequence[Item], title: str
+    function: Callable[[Item], Result], items: Sequence[Item], title: str, unit: str = "image"
 ) -> list[Result]:
     """`map_images` with the items shared out between the ranks. Each rank gets every result."""
     ranks = comm.get_world_size()
-    shards = comm.all_gather(list(map_images(function, items[comm.get_rank() :: ranks], title)))
+    shards = comm.all_gather(
+        list(map_images(function, items[comm.get_rank() :: ranks], title, unit))
+    )
     return [shards[i % ranks][i // ranks] for i in range(len(items))]
 
 

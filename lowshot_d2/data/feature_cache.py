@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 import safetensors.torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from safetensors import SafetensorError
 from torch import Tensor
 
+from ..config import cache_root
 from ..files import atomic_write
 from ..modeling import FrozenRCNN
 from ..modeling.frozen_rcnn import size_step
@@ -23,11 +23,6 @@ from .mapper import Mapper
 
 KEEP_FREE = 2 << 30  # bytes of the disk that the cache never takes
 LAYOUT = "features-1"  # changes whenever the same key would give other features
-
-
-def cache_root(cfg: CfgNode) -> Path:
-    chosen = cfg.FEATURE_CACHE.DIR or os.environ.get("LOWSHOT_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lowshot")
 
 
 class FeatureCache:

@@ -83,7 +83,11 @@ class Mapper:
         return snap(_fit(record, int(side), limits.MAX_SIZE_TRAIN), 1)
 
     def _input(self, record: Record, size: Size, flip: bool, topk: int) -> dict[str, Any]:
-        item = {key: record[key] for key in ("file_name", "image_id", "height", "width")}
+        item: dict[str, Any] = {
+            key: record[key]
+            for key in ("file_name", "image_id", "height", "width", "digest")
+            if key in record
+        }
         item.update(size=size, flip=flip)
         if self.features and (features := self.features(record)):
             item["features"] = features

@@ -22,7 +22,7 @@ Colour = tuple[int, ...]
 
 
 def write_demo_data(folder: Path, train: int = 250, val: int = 60, shots: int = 2) -> None:
-    """Write ``images/``, ``val.json`` and a split of the rest. The same call gives the same data."""
+    """Write ``images/``, ``val.json`` and a split of the rest. It is the same every time."""
     marker = folder / ".drawn"
     if folder.exists() and any(folder.iterdir()) and not marker.exists():
         raise InputError(f"{folder} is in use. Choose another --out.")
@@ -42,7 +42,7 @@ def _scene(path: Path, number: int) -> Record:
     for _ in range(25):
         corner = rng.uniform(0, [WIDTH, HEIGHT])
         box = [*corner, *(corner + rng.uniform(6, 60, 2))]
-        [pen.ellipse, pen.rectangle, pen.line][rng.integers(3)](box, fill=_colour(rng))
+        getattr(pen, ["ellipse", "rectangle", "line"][rng.integers(3)])(box, fill=_colour(rng))
 
     record = {**new_record(path, number + 1, HEIGHT, WIDTH), "annotations": []}
     placed = np.zeros((0, 4))

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"'*[=+\-@]")
 def read_tag_csv(
     path: Path, classes: Sequence[str] | None = None, images: Path | None = None
 ) -> Dataset:
-    """Read ``image,tag[,count]`` rows. With `classes`, a tag that names none of them is an error."""
+    """Read ``image,tag[,count]`` rows. With `classes`, any other tag is an error."""
     index = ClassIndex(classes or ())
     tagged: dict[Path, dict[int, int]] = {}
     notes: Counter[str] = Counter()

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
-from torch import nn
+from detectron2.modeling import GeneralizedRCNN, build_model
 
 from ..config import with_overrides
 from ..data import Mapper, Record
 from ..data.feature_cache import FeatureCache
+from ..data.proposals import ProposalStore
 from ..errors import InputError, listing
 from ..modeling import FrozenRCNN
 from ..modeling.frozen_rcnn import size_step
@@ -19,10 +19,14 @@ from .weights import load_weights
 
 
 class Detector:
-    def __init__(self, cfg: CfgNode, model: nn.Module, cache: FeatureCache | None = None) -> None:
+    def __init__(
+        self, cfg: CfgNode, model: GeneralizedRCNN, cache: FeatureCache | None = None
+    ) -> None:
         self.cfg, self.model = cfg, model
         step = size_step(model.backbone) if isinstance(model, FrozenRCNN) else 0
-        self.mapper = Mapper(cfg, step, cache.read if cache else None)
+        is_given = cfg.MODEL.PROPOSAL_GENERATOR.NAME == "PrecomputedProposals"
+        self.proposals = ProposalStore(cfg) if is_given else None
+        self.mapper = Mapper(cfg, step, cache.read if cache else None, self.proposals)
 
     @torch.no_grad()
     def detect(self, record: Record) -> Detections:
@@ -31,12 +35,12 @@ class Detector:
 
 def trained_detector(cfg: CfgNode, classes: int, source: str) -> Detector:
     """A detector that takes every one of its weights from the file or URL `source`."""
-    settings = ["MODEL.TIMM.PRETRAINED", False, "MODEL.ROI_HEADS.NUM_CLASSES", classes]
+    settings = ["MODEL.BACKBONE.PRETRAINED", False, "MODEL.ROI_HEADS.NUM_CLASSES", classes]
     cfg = with_overrides(cfg, settings)
     model = build_model(cfg).eval()
     if absent := load_weights(model, source):
         raise InputError(
-            f"{source} lacks weights of this model, or has them in another shape:{listing(absent)}\n"
+            f"{source} lacks these weights, or has them in another shape:{listing(absent)}\n"
             "Use the config that it was trained with."
         )
     return Detector(cfg, model)
@@ -49,4 +53,6 @@ def load_detector(path: str | Path) -> Detector:
     if not run.model.exists():
         raise InputError(f"{run.path} has not finished. Repeat its command to resume it.")
     cfg = run.read_config(["MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu"])
+    # Proposal files are matched by name, and the same name may now be another image.
+    cfg.DATASETS.PROPOSAL_FILES_TRAIN = cfg.DATASETS.PROPOSAL_FILES_TEST = ()
     return trained_detector(cfg, len(classes), str(run.model))

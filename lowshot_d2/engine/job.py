@@ -9,7 +9,7 @@ from detectron2.modeling import build_backbone, build_model
 from detectron2.utils import comm
 from torch import nn
 
-from ..data import Record
+from ..data import Mapper, Record
 from ..data.feature_cache import FeatureCache
 from ..errors import InputError
 from ..evaluation import evaluate
@@ -38,14 +38,24 @@ class Job:
     def folder(self, stage: str) -> Path:
         return self.run.stages / stage
 
-    def new_detector(self, cfg: CfgNode) -> Detector:
-        """An untrained detector. Frozen ones with the same backbone share it, and its features."""
-        torch.manual_seed(cfg.SEED)
-        if FrozenRCNN.__name__ != cfg.MODEL.META_ARCHITECTURE:
-            model = build_model(cfg)
-            _load_initial_weights(model, cfg.MODEL.WEIGHTS)
-            return Detector(cfg, model)
+    def scratch(self, name: str) -> Path:
+        """A folder for what is needed only until the run has finished."""
+        return self.run.scratch / name
 
+    def new_detector(self, cfg: CfgNode) -> Detector:
+        """An untrained detector, with its features and proposals ready for all the run's images."""
+        torch.manual_seed(cfg.SEED)
+        if FrozenRCNN.__name__ == cfg.MODEL.META_ARCHITECTURE:
+            detector = self._frozen_detector(cfg)
+        else:
+            detector = Detector(cfg, build_model(cfg))
+            _load_initial_weights(detector.model, cfg.MODEL.WEIGHTS)
+        if detector.proposals:
+            detector.proposals.fill(self.data.all_records)
+        return detector
+
+    def _frozen_detector(self, cfg: CfgNode) -> Detector:
+        """Detectors with the same backbone share it, and its features."""
         model_keys = ("BACKBONE", "TIMM", "RESNETS", "FPN", "WEIGHTS", "PIXEL_MEAN", "PIXEL_STD")
         key = repr([cfg.INPUT, cfg.MODEL.FROZEN.PRECISION, *(cfg.MODEL[k] for k in model_keys)])
         if key not in self._backbones:
@@ -59,7 +69,8 @@ class Job:
         detector = Detector(cfg, model, self._caches.get(key))
         if not model.is_calibrated():
             sample = self.data.boxed[:: -(-len(self.data.boxed) // CALIBRATION_IMAGES)]
-            model.calibrate(map(detector.mapper.for_test, sample))
+            mapper = Mapper(cfg, detector.mapper.frozen_step, detector.mapper.features)
+            model.calibrate(map(mapper.for_test, sample))
         return detector
 
     def fit(
@@ -71,7 +82,7 @@ class Job:
             factor: the stage's length, as a multiple of the config's.
         """
         cfg = self.schedule(detector.cfg, pool, factor)
-        title = stage.replace("_", " ").replace("/", ", ").capitalize()
+        title = f"Training {stage}"
         model = detector.model
         train_stage(cfg, model, detector.mapper, self.data.boxed, pool, self.folder(stage), title)
         model.eval()

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,6 +67,7 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
             model = method.train(job) if method else job.boxes_only().model
         if comm.is_main_process():
             weights.save(run.model, model.state_dict())
+            shutil.rmtree(run.scratch, ignore_errors=True)
             if job.scores:
                 write_json(run.results, job.scores, indent=1)
     return job.scores

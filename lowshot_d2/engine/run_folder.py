@@ -1,22 +1,22 @@
 """A run's folder. docs/run-folder.md describes what is in it."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
 from detectron2.config import CfgNode
 
-from ..config import load_config
+from ..config import flatten, load_config
 from ..errors import InputError, listing
-from ..files import read_json, read_text, write_json, write_text
+from ..files import read_json, write_json, write_text
 from .training_data import TrainingData
 from .weights import FORMAT_VERSION, check_version
 
 # What may differ when a run resumes. Data is compared by content, not by path.
 _FREE_KEYS = (
     *(f"DATASETS.{key}" for key in ("TRAIN", "TEST", "TAGS", "UNLABELED", "IMAGES")),
+    "ANALYSIS.",
     "FEATURE_CACHE.",
+    "OVERRIDES",
     "DATALOADER.NUM_WORKERS",
     "MODEL.DEVICE",
     "OUTPUT_DIR",
@@ -33,6 +33,7 @@ class RunFolder:
         self.model = self.path / "model_final.pth"
         self.results = self.path / "results.json"
         self.stages = self.path / "stages"
+        self.scratch = self.stages / "scratch"
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.manifest.is_file():
@@ -75,22 +76,14 @@ class RunFolder:
         changes = [
             f"the {part}" for part, digest in data.digests().items() if digests[part] != digest
         ]
-        old, new = (dict(_flat(yaml.safe_load(t))) for t in (read_text(self.config), cfg.dump()))
+        old, new = flatten(self.read_config()), flatten(cfg)
         changes += [
             f"{key}: was {old[key]!r}, now {value!r}"
             for key, value in new.items()
-            if old.get(key, value) != value and not key.startswith(_FREE_KEYS)
+            if old[key] != value and not key.startswith(_FREE_KEYS)
         ]
         if changes:
             raise InputError(
                 f"{self.path} holds a run that differs in:{listing(changes)}\n"
                 "Repeat that run's command to resume it, or train into another folder."
             )
-
-
-def _flat(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

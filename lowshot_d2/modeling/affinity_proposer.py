@@ -13,6 +13,7 @@ from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 
 from .box_grids import keep_inside
 from .frozen_rcnn import patches_of
+from .precision import frozen_precision
 
 # Where a patch looks, in patches along each axis: densely nearby and sparsely far away.
 OFFSETS = (-22, -15, -10, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 10, 15, 22)
@@ -33,6 +34,8 @@ class AffinityProposer(nn.Module):
         topk: the number of proposals in training and at test time.
     """
 
+    offsets: Tensor
+
     @configurable
     def __init__(
         self,
@@ -43,11 +46,12 @@ class AffinityProposer(nn.Module):
         positive_fraction: float,
         topk: tuple[int, int],
         nms_thresh: float,
+        precision: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         self.in_feature, self.stride = in_feature, shape.stride
         self.patches_per_image, self.positive_fraction = patches_per_image, positive_fraction
-        self.topk, self.nms_thresh = topk, nms_thresh
+        self.topk, self.nms_thresh, self.precision = topk, nms_thresh, precision
         self.register_buffer("offsets", torch.tensor(OFFSETS), persistent=False)
         self.appearance = nn.Sequential(nn.Linear(shape.channels, APPEARANCE), nn.Dropout(0.3))
         self.predictor = nn.Sequential(
@@ -68,6 +72,7 @@ class AffinityProposer(nn.Module):
             "positive_fraction": rpn.POSITIVE_FRACTION,
             "topk": (rpn.POST_NMS_TOPK_TRAIN, rpn.POST_NMS_TOPK_TEST),
             "nms_thresh": rpn.NMS_THRESH,
+            "precision": frozen_precision(cfg),
         }
 
     def forward(
@@ -78,7 +83,7 @@ class AffinityProposer(nn.Module):
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         sizes = images.image_sizes
         maps = [
-            patches_of(padded, size, self.stride)
+            patches_of(padded, size, self.stride, self.precision)
             for padded, size in zip(features[self.in_feature], sizes, strict=True)
         ]
         if not self.training:
@@ -126,7 +131,7 @@ class AffinityProposer(nn.Module):
         valid_x, valid_y = (x == near_x).to(flat), (y == near_y).to(flat)
         window = (own @ flat.T).gather(1, (near_y[:, :, None] * width + near_x[:, None]).flatten(1))
         window = window * (3 * valid_y[:, :, None] * valid_x[:, None]).flatten(1)
-        return torch.cat([window, valid_y, valid_x], 1), own, cells + 0.5
+        return torch.cat([window, valid_y, valid_x], 1).float(), own.float(), cells + 0.5
 
     def _predict(self, around: Tensor, own: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         output = self.predictor(torch.cat([around, 8 * self.appearance(own)], 1)).float()
@@ -138,7 +143,8 @@ class AffinityProposer(nn.Module):
         index = torch.arange(height * width, device=patches.device)
         cells = torch.stack([index % width, index // width], 1)
         parts = [self._predict(*self._describe(patches, chunk)) for chunk in cells.split(CHUNK)]
-        found = self._instances(*map(torch.cat, zip(*parts, strict=True)), size)
+        boxes, logits = map(torch.cat, zip(*parts, strict=True))
+        found = self._instances(boxes, logits, size)
         keep = nms(found.proposal_boxes.tensor, found.objectness_logits, self.nms_thresh)
         return found[keep[: self.topk[1]]]
 

@@ -17,6 +17,7 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 from ..structures import Scored
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
+from .precision import frozen_precision
 from .scoring import ScoringROIHeads, TestLimits
 
 TEMPERATURE = 20.0  # cosine similarity -> logit
@@ -55,12 +56,14 @@ class FactorisedROIHeads(ScoringROIHeads):
         noise: float,
         jittered_boxes: int,
         test_limits: TestLimits,
+        precision: torch.dtype = torch.float32,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.in_feature, self.stride = in_feature, shape.stride
         self.grid, self.context, self.noise = grid, context, noise
         self.jittered_boxes, self._test_limits = jittered_boxes, test_limits
+        self.precision = precision
         self.dropout = nn.Dropout(dropout)
         self.prototypes = nn.Parameter(torch.randn(self.num_classes + 1, shape.channels) * 0.01)
         self.class_bias = nn.Parameter(torch.zeros(self.num_classes + 1))
@@ -86,6 +89,7 @@ class FactorisedROIHeads(ScoringROIHeads):
             "in_feature": heads.IN_FEATURES[0],
             "shape": input_shape[heads.IN_FEATURES[0]],
             "test_limits": TestLimits(*limits),
+            "precision": frozen_precision(cfg),
         }
 
     def forward(
@@ -99,13 +103,15 @@ class FactorisedROIHeads(ScoringROIHeads):
             assert targets is not None, "training needs targets"
             proposals = list(map(self._with_jittered_truth, proposals, targets))
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
-        scored = zip(self.score(features, proposals), proposals, strict=True)
+        scored = zip(self.score(features, self.refine(features, proposals)), proposals, strict=True)
         return [self.select(s, p.image_size)[0] for s, p in scored], {}
 
     def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Prediction:
         boxes = [p.proposal_boxes.tensor for p in proposals]
         described = [
-            self._describe(patches_of(padded, p.image_size, self.stride), box / self.stride)
+            self._describe(
+                patches_of(padded, p.image_size, self.stride, self.precision), box / self.stride
+            )
             for padded, p, box in zip(features[self.in_feature], proposals, boxes, strict=True)
         ]
         grids, class_logits = map(torch.cat, zip(*described, strict=True))
@@ -119,7 +125,8 @@ class FactorisedROIHeads(ScoringROIHeads):
         return Prediction(class_logits.float(), output[:, 4], refined)
 
     def _classify(self, features: Tensor) -> Tensor:
-        return F.linear(features, TEMPERATURE * F.normalize(self.prototypes), self.class_bias)
+        weight = TEMPERATURE * F.normalize(self.prototypes)
+        return F.linear(features, weight.to(features.dtype)).float() + self.class_bias
 
     def _describe(self, patches: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """The localiser's input (R, channels * G * G) and the class logits, for one image."""
@@ -129,18 +136,20 @@ class FactorisedROIHeads(ScoringROIHeads):
         core = region(rows, columns, self.core)
         inside = region(rows, columns, self.core.sign())
         ring = region(rows, columns, torch.ones_like(self.core)) - inside
-        means = F.normalize(torch.stack([core, ring]) @ flat, dim=2)
+        means = F.normalize((torch.stack([core, ring]).to(flat) @ flat).float(), dim=2)
         class_logits = self._classify(self.dropout(means[0]))
 
         with torch.no_grad():
-            like_core, like_ring = means @ flat.T
+            like_core, like_ring = (means.to(flat) @ flat.T).float()
             typical = (like_core * core).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6)
             belongs = (10 * (like_core - 0.8 * typical)).sigmoid()
             same_class = class_logits[:, :-1].softmax(1) @ self._classify(flat).softmax(1)[:, :-1].T
             own = torch.stack([3 * like_core, 3 * like_ring, 2 * belongs, 2 * same_class], 1)
             own = pool_own(own.unflatten(2, (height, width)), rows, columns)
-        learned = 4 * self.learned(patches).transpose(1, 2)
-        shared = pool_shared(torch.cat([learned, _edges(patches)], 1), rows, columns)
+        learned = F.linear(patches, self.learned.weight.to(flat)).float() + self.learned.bias
+        shared = pool_shared(
+            torch.cat([4 * learned.transpose(1, 2), _edges(patches).float()], 1), rows, columns
+        )
         return torch.cat([own, shared], 1).flatten(1), class_logits
 
     def _with_jittered_truth(self, proposals: Instances, target: Instances) -> Instances:
@@ -186,17 +195,20 @@ class FactorisedROIHeads(ScoringROIHeads):
     def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
         return _joint_log_probs(self.predict(features, proposals))
 
+    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        return [
+            Instances(p.image_size, proposal_boxes=Boxes(scored.boxes))
+            for p, scored in zip(proposals, self.score(features, proposals), strict=True)
+        ]
+
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
-        """Refine each proposal once, then score and refine the result."""
         lengths = [len(p) for p in proposals]
-        for _ in range(2):
-            prediction = self.predict(features, proposals)
-            proposals = [
-                Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
-                for p, boxes in zip(proposals, prediction.boxes.split(lengths), strict=True)
-            ]
-        scores = _joint_log_probs(prediction).exp().split(lengths)
-        return [Scored(p.proposal_boxes.tensor, s) for p, s in zip(proposals, scores, strict=True)]
+        prediction = self.predict(features, proposals)
+        parts = prediction.boxes.split(lengths), _joint_log_probs(prediction).exp().split(lengths)
+        return [
+            Scored(keep_inside(boxes, p.image_size), scores)
+            for p, boxes, scores in zip(proposals, *parts, strict=True)
+        ]
 
     @property
     def test_limits(self) -> TestLimits:

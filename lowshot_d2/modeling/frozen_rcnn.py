@@ -19,6 +19,8 @@ from detectron2.modeling import (
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
+from .precision import cpu_has, frozen_precision
+
 Input = dict[str, Any]
 
 
@@ -34,13 +36,11 @@ class FrozenRCNN(GeneralizedRCNN):
     """
 
     @configurable
-    def __init__(self, *, in_features: Sequence[str], precision: str = "auto", **kwargs: Any):
+    def __init__(self, *, in_features: Sequence[str], precision: torch.dtype, **kwargs: Any):
         super().__init__(**kwargs)
-        if precision == "auto":
-            precision = "bfloat16" if _cpu_has("avx512_bf16") else "float32"
-        self.precision = getattr(torch, precision)
+        self.precision = precision
         self.backbone.requires_grad_(False).eval().to(self.precision)
-        if precision == "bfloat16" and not _cpu_has("amx_tile"):
+        if precision == torch.bfloat16 and not cpu_has("amx_tile"):
             # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
             for module in self.backbone.modules():
                 if hasattr(module, "fused_attn"):
@@ -56,13 +56,12 @@ class FrozenRCNN(GeneralizedRCNN):
         proposal_generator = build_proposal_generator(cfg, backbone.output_shape())
         used = [*cfg.MODEL.ROI_HEADS.IN_FEATURES]
         used += cfg.MODEL.RPN.IN_FEATURES if proposal_generator else []
-        on_gpu = cfg.MODEL.DEVICE != "cpu" and cfg.MODEL.FROZEN.PRECISION == "auto"
         return {
             "backbone": backbone,
             "proposal_generator": proposal_generator,
             "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
             "in_features": sorted(set(used)),
-            "precision": "float32" if on_gpu else cfg.MODEL.FROZEN.PRECISION,
+            "precision": frozen_precision(cfg),
             "input_format": cfg.INPUT.FORMAT,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
@@ -176,9 +175,10 @@ def snap(size: Sequence[float], step: int) -> tuple[int, int]:
     return max(round(size[0] / step), 1) * step, max(round(size[1] / step), 1) * step
 
 
-def patches_of(features: Tensor, size: Sequence[int], stride: int) -> Tensor:
+def patches_of(features: Tensor, size: Sequence[int], stride: int, dtype: torch.dtype) -> Tensor:
     """One image's part of a padded (C, H, W) map, as a contiguous (h, w, C)."""
-    return features.permute(1, 2, 0)[: -(-size[0] // stride), : -(-size[1] // stride)].contiguous()
+    part = features.permute(1, 2, 0)[: size[0] // stride, : size[1] // stride]
+    return part.to(dtype).contiguous()
 
 
 def _resample(source: Tensor, height: int, width: int, flip: bool) -> Tensor:
@@ -189,7 +189,3 @@ def _resample(source: Tensor, height: int, width: int, flip: bool) -> Tensor:
     )
     cells = rows[:, None] * source.shape[1] + (columns.flip(0) if flip else columns)
     return source.flatten(0, 1).index_select(0, cells.flatten()).view(height, width, -1)
-
-
-def _cpu_has(feature: str) -> bool:
-    return getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)()

@@ -1,4 +1,4 @@
-"""ROI heads that show their scores for every proposal, which both methods need for pseudo labels."""
+"""ROI heads that show their scores for every proposal, from which pseudo labels are made."""
 
 from typing import Any, NamedTuple
 
@@ -24,6 +24,10 @@ class ScoringROIHeads(ROIHeads):
     def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
         """(R, K+1) differentiable log-probabilities of the proposals as they are."""
         raise NotImplementedError
+
+    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        """What the head would rather score than the generator's own proposals."""
+        return proposals
 
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         """Each proposal's refined box and test-time scores."""
@@ -74,4 +78,5 @@ def score_image(model: GeneralizedRCNN, item: Input) -> tuple[Scored, tuple[int,
     """Run a model up to its scores. Also returns the size of the frame that the boxes are in."""
     images, features = extract(model, [item])
     proposals, _ = propose(model, [item], images, features)
-    return model.roi_heads.score(features, proposals)[0], images.image_sizes[0]
+    heads = model.roi_heads
+    return heads.score(features, heads.refine(features, proposals))[0], images.image_sizes[0]

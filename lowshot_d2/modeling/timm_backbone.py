@@ -129,7 +129,7 @@ def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
             cfg.MODEL.PIXEL_STD,
             bgr=cfg.INPUT.FORMAT == "BGR",
             freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
-            pretrained=settings.PRETRAINED,
+            pretrained=cfg.MODEL.BACKBONE.PRETRAINED,
             **({"output_stride": settings.OUTPUT_STRIDE} if settings.OUTPUT_STRIDE else {}),
         )
     except (RuntimeError, OSError) as error:

@@ -1,0 +1,66 @@
+"""Running several detectors on one shared set of proposals, B(I).
+
+Everything that goes in or out is on the host, in the pixels of the original image.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torchvision.ops import nms
+
+from lowshot_d2.data import Record
+from lowshot_d2.data.mapper import as_proposals, from_view
+from lowshot_d2.engine.detector import Detector
+from lowshot_d2.modeling.frozen_rcnn import extract
+from lowshot_d2.modeling.scoring import score_image
+from lowshot_d2.structures import Scored
+
+from .fusion import best_class_boxes, fuse
+
+DUPLICATE_IOU = 0.8
+
+
+def shared_proposals(
+    detectors: Sequence[Detector], record: Record, most_learned: int
+) -> np.ndarray:
+    """(P, 4): the precomputed proposals that any of them use, and the best boxes of the others."""
+    given, learned, confidence = {}, [], []
+    for detector in detectors:
+        if detector.proposals:
+            most = detector.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+            given[tuple(detector.proposals.methods)] = detector.proposals(record)[:most]
+        else:
+            scored, size = score_image(detector.model, detector.mapper.for_test(record))
+            learned.append(from_view(best_class_boxes(scored), record, size, flip=False).cpu())
+            confidence.append(scored.scores[:, :-1].amax(1).cpu())
+    parts = list(given.values())
+    if learned:
+        boxes = torch.cat(learned)
+        boxes = boxes.clamp(min=0).minimum(
+            boxes.new_tensor([record["width"], record["height"]] * 2)
+        )
+        kept = boxes[nms(boxes, torch.cat(confidence), DUPLICATE_IOU)]
+        parts.append(kept[(kept[:, 2:] > kept[:, :2]).all(1)][:most_learned].numpy())
+    return np.concatenate(parts)
+
+
+@torch.no_grad()
+def score_proposals(
+    detector: Detector, records: Sequence[Record], proposals: Sequence[np.ndarray], mirror: bool
+) -> list[Scored]:
+    """F(I, B(I)) of Eq. 3 for a batch of images, averaged with their mirror images if asked."""
+    views = []
+    for flip in [False, True][: 1 + mirror]:
+        inputs = [detector.mapper.for_test(record, flip) for record in records]
+        images, features = extract(detector.model, inputs)
+        frames = [(r, size, flip) for r, size in zip(records, images.image_sizes, strict=True)]
+        moved = [
+            as_proposals(boxes, *frame).to(detector.model.device)
+            for boxes, frame in zip(proposals, frames, strict=True)
+        ]
+        scored = zip(detector.model.roi_heads.score(features, moved), frames, strict=True)
+        views.append(
+            [Scored(from_view(s.boxes, *frame).cpu(), s.scores.cpu()) for s, frame in scored]
+        )
+    return [fuse(outputs) for outputs in zip(*views, strict=True)]

@@ -1,0 +1,55 @@
+from detectron2.config import CfgNode
+
+from lowshot_d2.config import add_lowshot_config
+
+
+def add_mspld_config(cfg: CfgNode) -> None:
+    """Add MSPLD's keys, and the core's. The defaults are the paper's."""
+    add_lowshot_config(cfg)
+    # Online hard example mining, for FastRCNNROIHeads and RFCNROIHeads.
+    cfg.MODEL.ROI_HEADS.OHEM = False
+
+    cfg.MSPLD = CfgNode()
+    # The m detectors, each as "[CONFIG] [KEY VALUE ...]". With no CONFIG, it is this config.
+    cfg.MSPLD.MODELS = [""]
+    cfg.MSPLD.ROUNDS = 4
+    # False: each model learns from its own detections alone, and they are fused only at test time.
+    cfg.MSPLD.COMMUNICATION = True
+    cfg.MSPLD.GAMMA = 0.2  # gamma of Eq. 10 is GAMMA / (m - 1)
+    cfg.MSPLD.MIRROR = True  # F* also averages over the mirror image
+    # B(I) takes at most this many boxes from the models that make their own proposals.
+    cfg.MSPLD.LEARNED_PROPOSALS = 48
+    cfg.MSPLD.SCORING_BATCH = 1  # images
+
+    # R_k, the images of a class in round k. "labelled": k times its boxed images. "pool": a share
+    # of the pool images that seem to show it, growing over POOL_SHARES. "all": no self-pacing.
+    cfg.MSPLD.PACE = "labelled"
+    cfg.MSPLD.POOL_SHARES = (0.25, 0.5)
+
+    # Pseudo boxes are F* after NMS and a threshold.
+    cfg.MSPLD.NMS_IOU = 0.3
+    cfg.MSPLD.MIN_SCORE = 0.2
+    cfg.MSPLD.USE_TAGS = True  # on a tagged image, keep only boxes of its tags
+    # The priors Psi_y and Psi_v.
+    cfg.MSPLD.PRIOR = CfgNode()
+    cfg.MSPLD.PRIOR.ENABLED = True
+    cfg.MSPLD.PRIOR.MIN_SIDE = 15.0  # pixels
+    cfg.MSPLD.PRIOR.NESTED = 0.3  # intersection over the smaller area
+    # An image with this many boxes of one class, or this many classes, is too crowded.
+    # 0: twice as many as any boxed image has, and at least 4.
+    cfg.MSPLD.PRIOR.CROWDED_BOXES = 4
+    cfg.MSPLD.PRIOR.CROWDED_CLASSES = 4
+    # A class's threshold is the score of its K-th best box, with K this many times the boxes that
+    # R_k images of the class are expected to hold.
+    cfg.MSPLD.PRIOR.BOX_ALLOWANCE = 2.0
+
+    # Retrain from the model's current weights instead of the pretrained ones.
+    cfg.MSPLD.WARM_START = False
+    cfg.MSPLD.ROUND_ITER_FACTOR = 1.0  # the length of a retraining, as a multiple of the solver's
+    # The run's model. "fused": all m. "student": the first, trained once more on what all m find.
+    cfg.MSPLD.FINAL = "fused"
+    cfg.MSPLD.STUDENT_ITER_FACTOR = 1.0
+
+    cfg.ANALYSIS.POOL_TRUTH = ""  # the pool's true boxes, to log how good the pseudo boxes are
+    cfg.ANALYSIS.EVERY_MODEL = False  # also validate each model, and their fusion
+    cfg.ANALYSIS.FUSE_ONLY = []  # at test time, use only these models of a fused detector, from 0

@@ -1,0 +1,63 @@
+"""Pseudo boxes from F*, and the priors Psi_y and Psi_v that keep the unreliable ones out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torchvision.ops import batched_nms
+
+from lowshot_d2.boxes import areas, pairwise_intersection, pairwise_iou
+from lowshot_d2.structures import Detections
+
+VOTE_IOU = 0.6
+
+
+def pseudo_boxes(
+    boxes: np.ndarray, scores: np.ndarray, min_score: float, nms_iou: float
+) -> Detections:
+    """Threshold and per-class NMS on (P, 4) boxes with (P, K+1) scores. Gives the best first."""
+    rows, classes = np.nonzero(scores[:, :-1] >= min_score)
+    found = Detections(boxes[rows], scores[rows, classes], classes)
+    return found.take(batched_nms(*map(torch.from_numpy, found), nms_iou).numpy())
+
+
+def vote(found: Detections, boxes: np.ndarray, scores: np.ndarray) -> Detections:
+    """Move each box to the score-weighted mean of the (P, 4) `boxes` that agree with it."""
+    weights = (pairwise_iou(found.boxes, boxes) > VOTE_IOU) * scores.T[found.classes] ** 2
+    return found._replace(boxes=weights @ boxes / weights.sum(1, keepdims=True))
+
+
+def without_small(found: Detections, min_side: float) -> Detections:
+    return found.take((found.boxes[:, 2:] - found.boxes[:, :2]).min(1) >= min_side)
+
+
+def without_nested(found: Detections, limit: float) -> Detections:
+    """Drop a box if it and a better, kept one of its class share over `limit` of the smaller.
+
+    `found` must be best first.
+    """
+    size = areas(found.boxes)
+    nested = pairwise_intersection(found.boxes, found.boxes) > limit * np.minimum.outer(size, size)
+    nested &= found.classes[:, None] == found.classes
+    kept = np.zeros(len(size), bool)
+    for i, rivals in enumerate(nested):
+        kept[i] = not (rivals & kept).any()
+    return found.take(kept)
+
+
+def is_crowded(found: Detections, boxes: int, classes: int) -> bool:
+    """Whether an image has at least `boxes` boxes of one class, or at least `classes` classes."""
+    counts = np.unique(found.classes, return_counts=True)[1]
+    return len(counts) >= classes or int(counts.max(initial=0)) >= boxes
+
+
+def class_thresholds(pool: Sequence[Detections], allowed: np.ndarray) -> np.ndarray:
+    """(K,) the score of each class's ``allowed[c]``-th best box in the pool; 0 if it has fewer."""
+    scores = np.concatenate([found.scores for found in pool])
+    classes = np.concatenate([found.classes for found in pool])
+    thresholds = np.zeros(len(allowed), scores.dtype)
+    for c, count in enumerate(allowed.tolist()):
+        own = np.sort(scores[classes == c])
+        if count <= len(own):
+            thresholds[c] = own[-count] if count else np.inf
+    return thresholds

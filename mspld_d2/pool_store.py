@@ -1,0 +1,42 @@
+"""One array for each pool image, on disk in chunks, so that memory does not grow with the pool."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from detectron2.utils import comm
+
+from lowshot_d2.files import atomic_write
+from lowshot_d2.parallel import map_images_on_all_ranks
+
+
+class PoolStore:
+    """Chunks are the unit of work: they are shared out between threads and ranks, and survive a
+    kill."""
+
+    def __init__(self, folder: Path, images: int, chunk: int) -> None:
+        self.folder = folder
+        self.chunks = [range(i, min(i + chunk, images)) for i in range(0, images, chunk)]
+
+    def _path(self, chunk: range) -> Path:
+        return self.folder / f"{chunk.start:09}.npz"
+
+    def fill(self, compute: Callable[[range], Sequence[np.ndarray]], title: str) -> None:
+        """Write the chunks that are missing, with `compute` giving the arrays of their images."""
+
+        def write(chunk: range) -> None:
+            arrays = compute(chunk)
+            with atomic_write(self._path(chunk)) as file:
+                np.savez(file, lengths=[len(a) for a in arrays], rows=np.concatenate(arrays))
+
+        missing = [chunk for chunk in self.chunks if not self._path(chunk).exists()]
+        if missing := comm.all_gather(missing)[0]:
+            map_images_on_all_ranks(write, missing, title, "batch")
+
+    def read(self, chunk: range) -> list[np.ndarray]:
+        with np.load(self._path(chunk)) as stored:
+            return np.split(stored["rows"], stored["lengths"].cumsum()[:-1])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for chunk in self.chunks:
+            yield from self.read(chunk)

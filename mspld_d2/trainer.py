@@ -1,0 +1,133 @@
+"""Algorithm 1. Every step leaves its result in the run's folder, and is skipped once it has."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from detectron2.utils import comm
+from torch import nn
+
+from lowshot_d2.engine.job import Job
+from lowshot_d2.progress import say
+from lowshot_d2.structures import Scored
+
+from .analysis import PoolTruth
+from .committee import score_proposals, shared_proposals
+from .fused_rcnn import FusedRCNN
+from .fusion import best_class_boxes, fuse
+from .lesson_files import has_lesson, read_lesson, write_lesson
+from .members import member_configs
+from .pool_store import PoolStore
+from .teaching import PoolScores, Teacher
+
+CHUNK = 16  # images in one file of pool scores
+
+
+class MSPLDTrainer:
+    def __init__(self, job: Job) -> None:
+        self.job, self.settings = job, job.cfg.MSPLD
+        self.pool = [*job.data.tagged, *job.data.unlabeled]
+        self.teacher = Teacher(self.settings, job.data.boxed, len(job.data.classes))
+        source = job.cfg.ANALYSIS.POOL_TRUTH
+        self.truth = PoolTruth(source, self.pool, job.data.classes) if source else None
+        self.detectors = [job.new_detector(cfg) for cfg in member_configs(job.cfg)]
+        self.everyone = range(len(self.detectors))
+        self.stages = ["boxes_only", *(f"round_0/model_{j}" for j in self.everyone[1:])]
+        """The stage that each model's weights come from."""
+        self.selections = [np.full(len(self.pool), -1) for _ in self.everyone]
+
+    def train(self) -> nn.Module:
+        job, settings = self.job, self.settings
+        for stage, detector in zip(self.stages, self.detectors, strict=True):
+            job.fit(stage, detector)
+        job.score("boxes-only", self.detectors[0].detect)
+        if not job.run.model.exists():
+            for j in self.everyone:
+                self._propose(self._teachers(j))
+
+        for k in range(1, settings.ROUNDS + 1):
+            for j in self.everyone:
+                self._retrain(j, f"round_{k}/model_{j}", k, settings.ROUND_ITER_FACTOR)
+            if all((selection >= 0).all() for selection in self.selections):
+                break
+
+        fused = FusedRCNN(job.cfg, self.detectors).eval()
+        if job.cfg.ANALYSIS.EVERY_MODEL:
+            for j, detector in enumerate(self.detectors):
+                job.score(f"model-{j}", detector.detect)
+        if settings.FINAL == "fused":
+            job.score("final", fused.detect)
+            return fused
+        if job.cfg.ANALYSIS.EVERY_MODEL:
+            job.score("fused", fused.detect)
+        self._retrain(0, "student", settings.ROUNDS + 1, settings.STUDENT_ITER_FACTOR)
+        job.score("final", self.detectors[0].detect)
+        return self.detectors[0].model
+
+    def _teachers(self, j: int) -> Sequence[int]:
+        return self.everyone if self.settings.COMMUNICATION else [j]
+
+    def _retrain(self, j: int, stage: str, round_number: int, factor: float) -> None:
+        job, folder = self.job, self.job.folder(stage)
+        if not comm.all_gather(has_lesson(folder))[0]:
+            self._choose(j, stage, round_number)
+        self.selections[j], records = read_lesson(folder, self.pool)
+        if not self.settings.WARM_START:
+            self.detectors[j] = job.new_detector(self.detectors[j].cfg)
+        job.fit(stage, self.detectors[j], records, factor)
+        if comm.is_main_process():
+            shutil.rmtree(job.scratch(self.stages[j]), ignore_errors=True)
+        self.stages[j] = stage
+
+    def _choose(self, j: int, stage: str, round_number: int) -> None:
+        teachers = self._teachers(j)
+        scores = self._score_pool(teachers)
+        if comm.is_main_process():
+            others = [self.selections[t] for t in teachers if t != j]
+            lesson = self.teacher.lesson(self.pool, scores, teachers.index(j), others, round_number)
+            fused = (fuse(outputs) for _, outputs in scores())
+            analysis = self.truth.report(lesson, fused) if self.truth else None
+            write_lesson(self.job.folder(stage), lesson, self.pool, self.job.data.classes, analysis)
+            quality = "".join(f", {key} {value:.1f}" for key, value in (analysis or {}).items())
+            say(f"{stage}: {(lesson.selection >= 0).sum():,} of {len(self.pool):,} images{quality}")
+        comm.synchronize()
+
+    def _proposal_store(self, teachers: Sequence[int]) -> PoolStore:
+        name = "proposals_" + "_".join(map(str, teachers))
+        return PoolStore(self.job.scratch(name), len(self.pool), CHUNK)
+
+    def _propose(self, teachers: Sequence[int]) -> None:
+        """B(I). It comes from the first models, and then stays, so that old scores stay valid."""
+        detectors, most = [self.detectors[t] for t in teachers], self.settings.LEARNED_PROPOSALS
+        self._proposal_store(teachers).fill(
+            lambda chunk: [shared_proposals(detectors, self.pool[i], most) for i in chunk],
+            "Proposals for the pool",
+        )
+
+    def _score_pool(self, teachers: Sequence[int]) -> PoolScores:
+        """Score the pool with each teacher that has changed since it last did."""
+        proposals = self._proposal_store(teachers)
+        stores = [self._scores_of(t, proposals) for t in teachers]
+
+        def scores() -> Iterator[tuple[np.ndarray, list[Scored]]]:
+            for boxes, *rows in zip(proposals, *stores, strict=True):
+                yield boxes, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]
+
+        return scores
+
+    def _scores_of(self, j: int, proposals: PoolStore) -> PoolStore:
+        batch, mirror = self.settings.SCORING_BATCH, self.settings.MIRROR
+
+        def compute(chunk: range) -> list[np.ndarray]:
+            records, boxes = self.pool[chunk.start : chunk.stop], proposals.read(chunk)
+            parts = (slice(i, i + batch) for i in range(0, len(chunk), batch))
+            return [
+                torch.cat([best_class_boxes(scored), scored.scores], 1).numpy()
+                for part in parts
+                for scored in score_proposals(self.detectors[j], records[part], boxes[part], mirror)
+            ]
+
+        store = PoolStore(self.job.scratch(self.stages[j]), len(self.pool), CHUNK)
+        store.fill(compute, f"Scoring the pool with {self.stages[j]}")
+        return store

@@ -1,0 +1,1 @@
+"""Installed as ``mspld_d2.project``, so that the package carries these configs."""

@@ -1,0 +1,30 @@
+# The default recipe for boxes plus unlabelled images: three heads on one frozen backbone.
+_BASE_: ../../../lowshot_d2/configs/boxes.yaml
+MODEL:
+  TIMM:
+    OUT_INDICES: [-3, -1]
+  RPN:
+    IN_FEATURES: [out1]
+  ROI_HEADS:
+    IN_FEATURES: [out1]
+DATALOADER:
+  POOL_SHARE: 0.75
+  SAMPLER_TRAIN: RepeatFactorTrainingSampler
+  REPEAT_THRESHOLD: 0.1
+MSPLD:
+  MODELS:
+    - ""
+    - MODEL.RPN.IN_FEATURES "['out0']" MODEL.ROI_HEADS.IN_FEATURES "['out0']"
+    - MODEL.FACTORISED.CONTEXT 2.0 MODEL.FACTORISED.LEARNED_CHANNELS 8
+  ROUNDS: 1
+  SCORING_BATCH: 4
+  PACE: pool
+  POOL_SHARES: [0.6, 0.9]
+  PRIOR:
+    NESTED: 0.7
+    CROWDED_BOXES: 0
+    CROWDED_CLASSES: 0
+  WARM_START: true
+  ROUND_ITER_FACTOR: 0.3
+  FINAL: student
+  STUDENT_ITER_FACTOR: 0.5

@@ -1,0 +1,6 @@
+_BASE_: rfcn_R_50.yaml
+MODEL:
+  PIXEL_MEAN: [127.5, 127.5, 127.5]
+  PIXEL_STD: [127.5, 127.5, 127.5]
+  BACKBONE:
+    NAME: GoogLeNet
