@@ -25,5 +25,6 @@ lint: env
 	touch $@
 
 .conda/.project: .conda/.packages setup.py
-	"$(BIN)/python" -m pip install --quiet --editable ".[dev,proposals]"
+	"$(BIN)/python" -m pip install --quiet --editable ".[dev,proposals,onnx,mining,cluster]"
+	"$(BIN)/python" -m pip install --quiet --no-deps lvis==0.5.3  # its OpenCV would replace ours
 	touch $@

@@ -3,6 +3,7 @@ from setuptools import find_packages, setup
 # Configs live once, under projects/, and are installed at the same depth inside their method's
 # package, so that a relative `_BASE_` resolves in a checkout and in site-packages alike.
 PROJECTS = {"dlwl_d2.project": "projects/DLWL", "mspld_d2.project": "projects/MSPLD"}
+MINING = ["indexed_bzip2", "pyarrow>=16", "requests", "urllib3>=2.2"]
 
 setup(
     name="lowshot-d2",
@@ -11,10 +12,11 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=["lowshot_d2*", "dlwl_d2*", "mspld_d2*"]), *PROJECTS],
     package_dir=PROJECTS,
-    package_data={"": ["configs/*.yaml"]},
+    package_data={"": ["configs/*.yaml", "*.html"]},
     # detectron2 is left out on purpose: it is not on PyPI. See lowshot_d2/errors.py.
     install_requires=[
         "filelock",
+        "jinja2",
         "numpy",
         "pillow>=10.1",
         "platformdirs",
@@ -30,16 +32,23 @@ setup(
     ],
     extras_require={
         "proposals": ["opencv-contrib-python-headless"],
+        "onnx": ["onnx", "onnxscript"],
+        "mining": ["faiss-cpu", *MINING],
+        "mining-gpu": ["faiss-gpu", *MINING],
+        "cluster": ["dask[distributed]"],
         "dev": [
             "hypothesis~=6.100",
             "import-linter~=2.0",
             "mypy~=2.5",
+            "onnxruntime",
+            "playwright",
             "pytest~=9.0",
             "ruff~=0.17.8",
         ],
     },
     entry_points={
         "console_scripts": ["lowshot = lowshot_d2.cli:main"],
+        "lowshot.commands": ["mine = dlwl_d2.mining.cli:main"],
         "lowshot.methods": ["dlwl = dlwl_d2.method:DLWL", "mspld = mspld_d2.method:MSPLD"],
     },
 )

@@ -29,6 +29,8 @@ WEAK_MATCHER_REGISTRY.__doc__ = "Classes built from a config, and called as `LPM
 UNPICKED = -1
 """The label of a proposal that may be background or any of its image's tags."""
 IGNORED = -2
+# Where tags are incomplete, a proposal that scores this much for other classes may well be one.
+UNTAGGED_SCORE = 0.1
 
 
 @WEAK_MATCHER_REGISTRY.register()
@@ -136,6 +138,9 @@ class LPMatcher:
         prior: np.ndarray | None,
     ) -> np.ndarray:
         """(P,) labels for one image, from its (P, C+1) scores and S_init."""
+        labels = np.full(len(boxes), self.rest, np.int64)
+        if not tags.exhaustive:
+            labels[1 - scores.sum(1) > UNTAGGED_SCORE] = IGNORED
         if prior is not None:
             done = min(get_event_storage().iter / max(self.steps - 1, 1), 1)
             scores = scores + annealed_weight(done, *self.prior_weights) * (prior - scores)
@@ -146,7 +151,6 @@ class LPMatcher:
         np.fmax.at(best, assigned[picks], strength)
         picks = picks[~(strength < self.min_relative_score * best[assigned[picks]])]
 
-        labels = np.full(len(boxes), self.rest, np.int64)
         if len(picks):
             overlaps = pairwise_iou(boxes, boxes[picks])
             near = overlaps.max(1) >= self.spread_iou

@@ -3,16 +3,13 @@
 import numpy as np
 from detectron2.config import CfgNode
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY, ROI_HEADS_REGISTRY
-from detectron2.utils import comm
-from torch import nn
 
 from lowshot_d2.data import Record
 from lowshot_d2.engine.detector import Detector
-from lowshot_d2.engine.job import Job
+from lowshot_d2.engine.job import Job, compute_once
 from lowshot_d2.errors import InputError
-from lowshot_d2.files import atomic_write
+from lowshot_d2.files import read_ragged
 from lowshot_d2.methods import Method, project_configs
-from lowshot_d2.parallel import map_images_on_all_ranks
 
 from .bootstrap import detect_priors
 from .config import add_dlwl_config
@@ -44,7 +41,7 @@ def prepare(cfg: CfgNode) -> None:
             )
 
 
-def train(job: Job) -> nn.Module:
+def train(job: Job) -> Detector:
     cfg, settings = job.cfg, job.cfg.DLWL
     lowshot = job.boxes_only()
     tagged = _with_priors(job, lowshot) if settings.BOOTSTRAP.ENABLED else job.data.tagged
@@ -54,34 +51,22 @@ def train(job: Job) -> nn.Module:
     classes = len(job.data.classes)
     matcher.average_counts = average_counts(job.data.boxed, classes, settings.FIXED_COUNT)
     job.fit("dlwl", detector, tagged, settings.ITER_FACTOR)
-    job.score("final", detector.detect)
-    return detector.model
+    job.score("final", detector, "dlwl")
+    return detector
 
 
 def _with_priors(job: Job, lowshot: Detector) -> list[Record]:
     """The tagged records with the lowshot model's detections, which are computed once a run."""
+
+    def detect(record: Record) -> dict[str, np.ndarray]:
+        boxes, scores = detect_priors(lowshot, record, job.cfg.DLWL.BOOTSTRAP.DETECTIONS)
+        return {"boxes": boxes, "scores": scores.ravel()}
+
     records, path = job.data.tagged, job.folder("boxes_only") / "priors.npz"
-    if not comm.all_gather(path.exists())[0]:
-        most = job.cfg.DLWL.BOOTSTRAP.DETECTIONS
-        found = map_images_on_all_ranks(
-            lambda r: detect_priors(lowshot, r, most), records, "S_init"
-        )
-        if comm.is_main_process():
-            with atomic_write(path) as file:
-                np.savez(
-                    file,
-                    lengths=[len(boxes) for boxes, _ in found],
-                    boxes=np.concatenate([boxes for boxes, _ in found]),
-                    scores=np.concatenate([scores.ravel() for _, scores in found]),
-                )
-        comm.synchronize()
-    with np.load(path) as stored:
-        lengths, widths = stored["lengths"], [len(r["pos_category_ids"]) + 1 for r in records]
-        boxes = np.split(stored["boxes"], lengths.cumsum()[:-1])
-        scores = np.split(stored["scores"], (lengths * widths).cumsum()[:-1])
+    compute_once(path, detect, records, "S_init")
     return [
-        {**record, "prior_boxes": b, "prior_scores": s.reshape(-1, width)}
-        for record, b, s, width in zip(records, boxes, scores, widths, strict=True)
+        {**r, "prior_boxes": b, "prior_scores": s.reshape(-1, len(r["pos_category_ids"]) + 1)}
+        for r, b, s in zip(records, *read_ragged(path, "boxes", "scores"), strict=True)
     ]
 
 

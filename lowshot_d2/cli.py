@@ -1,12 +1,16 @@
 """The ``lowshot`` command: its arguments only, so that ``--help`` imports nothing heavy."""
 
 import argparse
+import ast
+import sys
 from collections.abc import Sequence
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from pathlib import Path
 
 from .errors import exit_on_user_error, require_detectron2
 
-DATA = "a COCO JSON file, a VOC image-set list, or a folder of VOC XML files"
+DATA = "a COCO JSON file, a VOC image-set list or folder, or a YOLO data.yaml or split folder"
 TAGS = "a CSV (image,tag[,count]), a folder of class folders, or COCO JSON with pos_category_ids"
 IMAGES = "an image, a folder, a glob, a text list of paths, or any DATA"
 
@@ -43,11 +47,13 @@ def build_parser() -> argparse.ArgumentParser:
     split.add_argument("--counts", action="store_true", help="give each tag its number of objects")
     split.add_argument("--out", type=Path, required=True, metavar="DIR")
 
+    check = command("check", "count what the data holds, and list everything wrong with it")
     train = command("train", "train a detector; the same command on the same --out resumes")
-    train.add_argument("--boxes", metavar="DATA", help=DATA)
-    train.add_argument("--tags", metavar="TAGS", help=TAGS)
-    train.add_argument("--unlabeled", metavar="IMAGES", help=IMAGES)
-    train.add_argument("--val", metavar="DATA", help="boxed images to score on, never trained on")
+    for sub in (check, train):
+        sub.add_argument("--boxes", metavar="DATA", help=DATA)
+        sub.add_argument("--tags", metavar="TAGS", help=TAGS)
+        sub.add_argument("--unlabeled", metavar="IMAGES", help=IMAGES)
+        sub.add_argument("--val", metavar="DATA", help="boxed images to score on, never trained on")
     train.add_argument("--out", type=Path, required=True, metavar="RUN")
     train.add_argument("--config", metavar="NAME|FILE", help="by default, chosen from the data")
     train.add_argument("settings", **settings)  # type: ignore[arg-type]
@@ -58,7 +64,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=Path, required=True, metavar="detections.json")
     predict.add_argument("--draw", type=Path, metavar="DIR", help="also save pictures here")
     predict.add_argument(
-        "--threshold", type=float, default=0.3, help="the least score that is drawn (default: 0.3)"
+        "--threshold",
+        type=float,
+        help="the least score to keep (default: pictures use the run's own; the file keeps all)",
     )
 
     score = command("eval", "score a run, or a file of detections")
@@ -71,12 +79,44 @@ def build_parser() -> argparse.ArgumentParser:
         help="by default, the one that goes with DATA's format",
     )
     score.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+    report = command("report", "write a run's report.html again", False)
+    report.add_argument("run", type=Path, metavar="RUN")
+
+    export = command(
+        "export", "save a run's model for detectron2's DefaultPredictor or ONNX", False
+    )
+    export.add_argument("run", type=Path, metavar="RUN")
+    export.add_argument("--format", choices=["detectron2", "onnx"], required=True)
+    export.add_argument("--out", type=Path, required=True, metavar="PATH")
+
+    for name, point in plugin_commands().items():
+        commands.add_parser(name, help=_summary(point))
     return parser
 
 
+def plugin_commands() -> dict[str, EntryPoint]:
+    """Other packages' sub-commands. Each is a function of the words that follow its name."""
+    return {point.name: point for point in entry_points(group="lowshot.commands")}
+
+
+def _summary(point: EntryPoint) -> str:
+    """The first line of its module's docstring, read without importing that module's package."""
+    package, *inner = point.module.split(".")
+    spec = find_spec(package)
+    assert spec and spec.origin, f"{point.value} is not installed"
+    source = Path(spec.origin).parent.joinpath(*inner).with_suffix(".py").read_bytes()
+    line = (ast.get_docstring(ast.parse(source)) or " ").splitlines()[0].rstrip(".")
+    return line[:1].lower() + line[1:]
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
     with exit_on_user_error():
+        if words and (plugin := plugin_commands().get(words[0])):
+            plugin.load()(words[1:])
+            return
+        arguments = build_parser().parse_args(words)
         require_detectron2()
         from .commands import COMMANDS
 

@@ -50,6 +50,8 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # In training, feature maps are rescaled by a factor in this range, and stretched by up to this.
     cfg.MODEL.FROZEN.SCALE_RANGE = (0.55, 1.15)
     cfg.MODEL.FROZEN.STRETCH = 1.2
+    # The share of boxed training images that get copies of one of their objects pasted in.
+    cfg.MODEL.FROZEN.PASTE = 0.4
 
     # For MODEL.ROI_HEADS.NAME "FactorisedROIHeads".
     cfg.MODEL.FACTORISED = CfgNode()
@@ -75,6 +77,7 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.TEST.METRIC = ""  # empty: the usual metric of the validation data's format
 
     cfg.ANALYSIS = CfgNode()  # for keys that change what is reported, never what is trained
+    cfg.ANALYSIS.REPORT = True  # end with report.html, and inferred_boxes.json for the pool
     cfg.OVERRIDES = []  # set by load_config: the KEY VALUE pairs that it was given
 
 

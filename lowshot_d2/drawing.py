@@ -1,10 +1,13 @@
 """Pictures of detections."""
 
+import base64
 import colorsys
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from .data import Record
@@ -26,8 +29,15 @@ def picture_paths(records: Sequence[Record], folder: Path) -> dict[str, Path]:
     }
 
 
+def jpeg_base64(pixels: np.ndarray) -> str:
+    """An RGB image as a page embeds it."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=75)
+    return base64.b64encode(file.getvalue()).decode()
+
+
 def save_picture(path: Path, record: Record, found: Detections, classes: Sequence[str]) -> None:
-    image = Image.fromarray(read_image(record["file_name"]))
+    image = Image.fromarray(read_image(record))
     unit = max(round(max(image.size) / 250), 1)
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(max(6 * unit, 11))
     for box, score, category in zip(*(values[::-1].tolist() for values in found), strict=True):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
-    from torch import nn
 
+    from .engine.detector import Detector
     from .engine.job import Job
 
 
@@ -25,7 +25,7 @@ class Method:
     add_config: Callable[["CfgNode"], None]
     prepare: Callable[["CfgNode"], None]
     """Checks the settings, and completes them in place, before anything is written."""
-    train: Callable[["Job"], "nn.Module"]
+    train: Callable[["Job"], "Detector"]
     """Trains the final model, and records each stage that it wants scored with `Job.score`."""
 
 

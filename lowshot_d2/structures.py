@@ -7,6 +7,14 @@ import numpy as np
 from detectron2.structures import Instances
 from torch import Tensor
 
+UNSURE = -1
+"""The class of a target box that may or may not be an object. detectron2's sampler skips it."""
+
+
+def is_inferred(target: Instances) -> bool:
+    """Whether an image's boxes are model-labelled: rough, and perhaps not all of its objects."""
+    return target.has("gt_inferred") and bool(target.gt_inferred.any())
+
 
 @dataclass
 class Tags:
@@ -23,6 +31,8 @@ class Tags:
     """(D, 4) an earlier model's detections, in the frame of the flipped and resized image."""
     prior_scores: np.ndarray | None = None
     """(D, C+1) their scores for `classes`, then for background. None: there is no such model."""
+    exhaustive: bool = True
+    """Whether the image shows no class but these."""
 
     def to(self, device: object) -> "Tags":
         return self

@@ -39,9 +39,12 @@ def add_mspld_config(cfg: CfgNode) -> None:
     # 0: twice as many as any boxed image has, and at least 4.
     cfg.MSPLD.PRIOR.CROWDED_BOXES = 4
     cfg.MSPLD.PRIOR.CROWDED_CLASSES = 4
-    # A class's threshold is the score of its K-th best box, with K this many times the boxes that
-    # R_k images of the class are expected to hold.
-    cfg.MSPLD.PRIOR.BOX_ALLOWANCE = 2.0
+    # A class's threshold lets through ALLOWANCE times as many "boxes" as R_k images of the class
+    # are expected to hold, or that many times R_k "images".
+    cfg.MSPLD.PRIOR.ALLOWANCE = 2.0
+    cfg.MSPLD.PRIOR.ALLOWANCE_OF = "boxes"
+    # Boxes below their class's threshold are neither object nor background, instead of background.
+    cfg.MSPLD.PRIOR.KEEP_UNSURE = False
 
     # Retrain from the model's current weights instead of the pretrained ones.
     cfg.MSPLD.WARM_START = False

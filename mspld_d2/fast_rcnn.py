@@ -12,6 +12,7 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from lowshot_d2.modeling import StandardScoringROIHeads
+from lowshot_d2.structures import UNSURE
 
 OHEM_NMS_IOU = 0.7
 
@@ -40,8 +41,9 @@ class FastRCNNROIHeads(StandardScoringROIHeads):
         if not self.ohem:
             return super()._sample_proposals(matched_idxs, matched_labels, gt_classes)
         classes = F.pad(gt_classes, (0, 1))[matched_idxs]
-        kept = (matched_labels >= 0).nonzero()[:, 0]
-        return kept, classes.masked_fill(matched_labels == 0, self.num_classes)[kept]
+        classes = classes.masked_fill(matched_labels == 0, self.num_classes)
+        kept = ((matched_labels >= 0) & (classes != UNSURE)).nonzero()[:, 0]
+        return kept, classes[kept]
 
     def _forward_box(self, features: dict[str, Tensor], proposals: list[Instances]) -> Any:
         if not self.training:

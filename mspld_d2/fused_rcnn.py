@@ -11,7 +11,7 @@ from torch import nn
 from lowshot_d2.config import require_choice
 from lowshot_d2.data import Record
 from lowshot_d2.engine.detector import Detector
-from lowshot_d2.structures import Detections, Scored
+from lowshot_d2.structures import Scored
 
 from .committee import score_proposals, shared_proposals
 from .fusion import best_class_boxes, fuse
@@ -67,6 +67,3 @@ class FusedRCNN(nn.Module):
                 {"instances": heads.select(fused, (record["height"], record["width"]))[0]}
             )
         return results
-
-    def detect(self, record: Record) -> Detections:
-        return Detections.of(self([record])[0]["instances"])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowshot_d2.data import Dataset, Record
-from lowshot_d2.data.coco import coco_document
+from lowshot_d2.data.coco import coco_document, with_detections
 from lowshot_d2.data.dataset import new_annotation
 from lowshot_d2.files import read_json, write_json
 
@@ -28,11 +28,12 @@ def write_lesson(
     """An image's id is its position in the pool, from 1."""
     records = []
     for i in np.flatnonzero(lesson.selection >= 0).tolist():
-        rows = zip(*(values.tolist() for values in lesson.boxes[i]), strict=True)
-        annotations = [{**new_annotation(box, c), "score": score} for box, score, c in rows]
-        records.append({**pool[i], "image_id": i + 1, "annotations": annotations})
-    document = coco_document(Dataset("pseudo boxes", records, classes))
-    document["info"] = {"description": "Model-labelled boxes, chosen by MSPLD"}
+        record = with_detections({**pool[i], "image_id": i + 1}, lesson.boxes[i])
+        unsure = with_detections(record, lesson.unsure[i])["annotations"]
+        record["annotations"] += [{**annotation, "unsure": True} for annotation in unsure]
+        records.append(record)
+    dataset = Dataset("pseudo boxes", records, classes)
+    document = coco_document(dataset, "Model-labelled boxes, chosen by MSPLD")
     write_json(folder / "pseudo_boxes.json", document)
     summary: dict[str, Any] = {
         "classes": {
@@ -57,6 +58,9 @@ def read_lesson(folder: Path, pool: Sequence[Record]) -> tuple[np.ndarray, list[
     for row in read_json(folder / "pseudo_boxes.json")["annotations"]:
         x, y, w, h = row["bbox"]
         annotation = new_annotation([x, y, x + w, y + h], row["category_id"] - 1)
-        boxes.setdefault(row["image_id"] - 1, []).append(annotation)
+        boxes.setdefault(row["image_id"] - 1, []).append({**annotation, "unsure": "unsure" in row})
     images = Dataset("pool", [pool[i] for i in boxes]).without_labels().records
-    return selection, [{**r, "annotations": a} for r, a in zip(images, boxes.values(), strict=True)]
+    return selection, [
+        {**r, "annotations": a, "inferred": True}
+        for r, a in zip(images, boxes.values(), strict=True)
+    ]

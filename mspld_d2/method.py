@@ -2,9 +2,9 @@
 
 from detectron2.config import CfgNode
 from detectron2.modeling import ROI_HEADS_REGISTRY
-from torch import nn
 
 from lowshot_d2.config import require_choice
+from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job
 from lowshot_d2.engine.pipeline import check_config
 from lowshot_d2.methods import Method, project_configs
@@ -20,6 +20,7 @@ def prepare(cfg: CfgNode) -> None:
     """Check every model's config, and make `cfg` describe the run's final model."""
     require_choice("MSPLD.PACE", cfg.MSPLD.PACE, ["labelled", "pool", "all"])
     require_choice("MSPLD.FINAL", cfg.MSPLD.FINAL, ["fused", "student"])
+    require_choice("MSPLD.PRIOR.ALLOWANCE_OF", cfg.MSPLD.PRIOR.ALLOWANCE_OF, ["boxes", "images"])
     members = member_configs(cfg)
     heads = [name for name, head in ROI_HEADS_REGISTRY if issubclass(head, ScoringROIHeads)]
     for member in members:
@@ -34,7 +35,7 @@ def prepare(cfg: CfgNode) -> None:
     cfg.MSPLD.MODELS = entries_for(cfg, members)
 
 
-def train(job: Job) -> nn.Module:
+def train(job: Job) -> Detector:
     return MSPLDTrainer(job).train()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from detectron2.utils import comm
 
-from lowshot_d2.files import atomic_write
+from lowshot_d2.files import read_ragged, write_ragged
 from lowshot_d2.parallel import map_images_on_all_ranks
 
 
@@ -25,17 +25,14 @@ class PoolStore:
         """Write the chunks that are missing, with `compute` giving the arrays of their images."""
 
         def write(chunk: range) -> None:
-            arrays = compute(chunk)
-            with atomic_write(self._path(chunk)) as file:
-                np.savez(file, lengths=[len(a) for a in arrays], rows=np.concatenate(arrays))
+            write_ragged(self._path(chunk), rows=compute(chunk))
 
         missing = [chunk for chunk in self.chunks if not self._path(chunk).exists()]
         if missing := comm.all_gather(missing)[0]:
             map_images_on_all_ranks(write, missing, title, "batch")
 
     def read(self, chunk: range) -> list[np.ndarray]:
-        with np.load(self._path(chunk)) as stored:
-            return np.split(stored["rows"], stored["lengths"].cumsum()[:-1])
+        return read_ragged(self._path(chunk), "rows")[0]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for chunk in self.chunks:

@@ -22,6 +22,7 @@ class Lesson:
     """(U,) the class for which each image is chosen, or -1."""
     boxes: list[Detections]
     """Each image's pseudo boxes."""
+    unsure: list[Detections]
     lambdas: np.ndarray
     counts: np.ndarray
     """(K,) R_k."""
@@ -67,11 +68,11 @@ class Teacher:
             for record, (_, outputs) in zip(pool, scores(), strict=True)
         ]
         counts = self.pace(round_number, _shown(found)[:, 1])
-        if settings.PRIOR.ENABLED and settings.PACE != "all":
-            expected = counts * self.boxes / np.maximum(self.images, 1)
-            allowed = np.ceil(settings.PRIOR.BOX_ALLOWANCE * expected).astype(int)
-            thresholds = curriculum.class_thresholds(found, allowed)
-            found = [f.take(f.scores >= thresholds[f.classes]) for f in found]
+        thresholds = self.thresholds(found, counts)
+        unsure = [
+            f.take((f.scores < thresholds[f.classes]) & settings.PRIOR.KEEP_UNSURE) for f in found
+        ]
+        found = [f.take(f.scores >= thresholds[f.classes]) for f in found]
         losses = np.array(
             [
                 selection.image_loss(pseudo, proposals, *(t.numpy() for t in outputs[learner]))
@@ -81,7 +82,20 @@ class Teacher:
         shown = _shown(found)
         costs = selection.class_costs(losses, shown, others, settings.GAMMA / max(len(others), 1))
         lambdas = selection.pace_thresholds(costs, shown, counts)
-        return Lesson(selection.select(costs, shown, lambdas, len(pool)), found, lambdas, counts)
+        return Lesson(
+            selection.select(costs, shown, lambdas, len(pool)), found, unsure, lambdas, counts
+        )
+
+    def thresholds(self, found: Sequence[Detections], counts: np.ndarray) -> np.ndarray:
+        """(K,) the least score of each class's pseudo boxes."""
+        prior = self.settings.PRIOR
+        if not prior.ENABLED or self.settings.PACE == "all":
+            return np.zeros(len(counts))
+        if prior.ALLOWANCE_OF == "boxes":
+            counts = counts * self.boxes / np.maximum(self.images, 1)
+        else:
+            found = [f.take(np.unique(f.classes, return_index=True)[1]) for f in found]
+        return curriculum.class_thresholds(found, np.ceil(prior.ALLOWANCE * counts).astype(int))
 
     def candidates(self, record: Record, fused: Scored) -> Detections:
         """An image's pseudo boxes before the class thresholds; none if it is too crowded."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from detectron2.utils import comm
-from torch import nn
 
+from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job
 from lowshot_d2.progress import say
 from lowshot_d2.structures import Scored
@@ -27,7 +27,7 @@ CHUNK = 16  # images in one file of pool scores
 class MSPLDTrainer:
     def __init__(self, job: Job) -> None:
         self.job, self.settings = job, job.cfg.MSPLD
-        self.pool = [*job.data.tagged, *job.data.unlabeled]
+        self.pool = job.data.pool
         self.teacher = Teacher(self.settings, job.data.boxed, len(job.data.classes))
         source = job.cfg.ANALYSIS.POOL_TRUTH
         self.truth = PoolTruth(source, self.pool, job.data.classes) if source else None
@@ -37,11 +37,11 @@ class MSPLDTrainer:
         """The stage that each model's weights come from."""
         self.selections = [np.full(len(self.pool), -1) for _ in self.everyone]
 
-    def train(self) -> nn.Module:
+    def train(self) -> Detector:
         job, settings = self.job, self.settings
         for stage, detector in zip(self.stages, self.detectors, strict=True):
             job.fit(stage, detector)
-        job.score("boxes-only", self.detectors[0].detect)
+        job.score("boxes-only", self.detectors[0], self.stages[0])
         if not job.run.model.exists():
             for j in self.everyone:
                 self._propose(self._teachers(j))
@@ -49,21 +49,23 @@ class MSPLDTrainer:
         for k in range(1, settings.ROUNDS + 1):
             for j in self.everyone:
                 self._retrain(j, f"round_{k}/model_{j}", k, settings.ROUND_ITER_FACTOR)
+            if job.cfg.ANALYSIS.REPORT:
+                job.score(f"round-{k}", self.detectors[0], self.stages[0])
             if all((selection >= 0).all() for selection in self.selections):
                 break
 
-        fused = FusedRCNN(job.cfg, self.detectors).eval()
+        fused = Detector(job.cfg, FusedRCNN(job.cfg, self.detectors).eval())
         if job.cfg.ANALYSIS.EVERY_MODEL:
             for j, detector in enumerate(self.detectors):
-                job.score(f"model-{j}", detector.detect)
+                job.score(f"model-{j}", detector, self.stages[j])
         if settings.FINAL == "fused":
-            job.score("final", fused.detect)
+            job.score("final", fused)
             return fused
         if job.cfg.ANALYSIS.EVERY_MODEL:
-            job.score("fused", fused.detect)
+            job.score("fused", fused)
         self._retrain(0, "student", settings.ROUNDS + 1, settings.STUDENT_ITER_FACTOR)
-        job.score("final", self.detectors[0].detect)
-        return self.detectors[0].model
+        job.score("final", self.detectors[0], "student")
+        return self.detectors[0]
 
     def _teachers(self, j: int) -> Sequence[int]:
         return self.everyone if self.settings.COMMUNICATION else [j]

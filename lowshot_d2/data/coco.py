@@ -1,12 +1,14 @@
 """COCO and LVIS JSON, read and written."""
 
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..files import read_json
+from ..structures import Detections
 from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
 from .images import locate
 
@@ -25,12 +27,16 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
     positions: dict[str, int] = {}
     category_ids: dict[int, Any] = {}
     records: dict[str, Record] = {}
+    names: dict[Path, str | None] = {}
     notes: Counter[str] = Counter()
     folders = [images] if images else _image_folders(path)
     place = "categories"
     try:
+        headings = _headings(document)
         for number, category in enumerate(document.get("categories") or []):
             place = f"categories[{number}]"
+            if id_key(category["id"]) in headings:
+                continue
             position = index.add(str(category["name"]))
             if positions.setdefault(id_key(category["id"]), position) != position:
                 raise ValueError(f"two categories have the id {category['id']!r}")
@@ -39,7 +45,10 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
         for number, image in enumerate(document["images"]):
             place = f"images[{number}]"
             size = float(image.get("height") or 0), float(image.get("width") or 0)
-            record = new_record(_image_path(image, folders), image["id"], *size)
+            file = _image_path(image, folders)
+            if names.setdefault(file, image.get("file_name")) != image.get("file_name"):
+                raise ValueError(f"it and {names[file]!r} would both be {file}")
+            record = new_record(file, image["id"], *size)
             if records.setdefault(id_key(image["id"]), record) is not record:
                 raise ValueError(f"two images have the id {image['id']!r}")
             if labels == "boxes":
@@ -47,6 +56,8 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
             elif labels == "tags":
                 tags = [_lookup(positions, c, "category") for c in image["pos_category_ids"]]
                 set_tags(record, dict.fromkeys(tags, 0))
+                if (document.get("info") or {}).get("exhaustively_tagged") is False:
+                    record["not_exhaustive"] = True
 
         place = "the top level"
         for number, entry in enumerate(document["annotations"] if labels == "boxes" else []):
@@ -68,6 +79,15 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
 def id_key(value: Any) -> str:
     """One spelling for the ids 7, 7.0 and "7"."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _headings(document: dict[str, Any]) -> set[str]:
+    """Ids of categories that only head others, as Roboflow adds one for the whole project."""
+    categories = document.get("categories") or []
+    groups = {c.get("supercategory") for c in categories}
+    tops = [c for c in categories if c.get("supercategory") == "none" and c["name"] in groups]
+    entries = document.get("annotations") or [] if tops else []
+    return {id_key(c["id"]) for c in tops} - {id_key(a.get("category_id")) for a in entries}
 
 
 def _lookup(table: dict[str, Any], key: Any, kind: str) -> Any:
@@ -93,22 +113,32 @@ def _image_folders(path: Path) -> list[Path]:
     here, above = path.resolve().parent, path.resolve().parent.parent
     split = path.stem.rpartition("_")[2]  # instances_val2017.json -> val2017
     inside = [split, f"images/{split}", "images", "data", "coco", "."]
-    return [here, *(p for top in (here, above) for name in inside if (p := top / name).is_dir())]
+    found = (top / name for top in (here, above) for name in inside)
+    return list(dict.fromkeys([here, *filter(Path.is_dir, found)]))
 
 
 def _image_path(image: dict[str, Any], folders: list[Path]) -> Path:
-    if "coco_url" not in image or not image["coco_url"]:
-        return locate(image["file_name"], folders)
-    # LVIS has no file_name (v1), or one in COCO 2014's style (v0.5).
-    from_url = "/".join(image["coco_url"].split("/")[-2:])
-    named = locate(image.get("file_name") or from_url, folders)
-    if named.is_file():
-        return named
-    other = locate(from_url, folders)
-    return other if other.is_file() else named
+    # LVIS has only a coco_url (v1), or also a file_name in COCO 2014's style (v0.5).
+    given = [image.get("file_name"), "/".join((image.get("coco_url") or "").split("/")[-2:])]
+    names = [name.strip().replace("\\", "/") for name in given if name]
+    if not names:
+        raise KeyError("file_name")
+    # Label Studio records where its server kept an image, and exports it under the bare name.
+    if re.match(r"/|\.\./|[A-Za-z]:/|images/\d+/", names[0]):
+        names.append(names[0].rpartition("/")[2])
+    paths = (locate(name, folders) for name in names)
+    return next((path for path in paths if path.is_file()), None) or locate(names[0], folders)
 
 
-def coco_document(dataset: Dataset) -> dict[str, Any]:
+def with_detections(record: Record, found: Detections) -> Record:
+    """A record whose boxes are these detections, with their scores."""
+    rows = zip(*(values.tolist() for values in found), strict=True)
+    boxes = [{**new_annotation(box, c), "score": score} for box, score, c in rows]
+    image = {key: value for key, value in record.items() if not key.startswith("pos_")}
+    return {**image, "annotations": boxes}
+
+
+def coco_document(dataset: Dataset, description: str = "") -> dict[str, Any]:
     """A boxed dataset as a COCO dictionary. Annotations keep a ``score`` where they have one."""
     category_ids = dataset.category_ids or list(range(1, len(dataset.classes) + 1))
     # VOC's ids are names, which many COCO readers reject.
@@ -128,8 +158,14 @@ def coco_document(dataset: Dataset) -> dict[str, Any]:
                     "bbox": [x0, y0, x1 - x0, y1 - y0],
                     "area": annotation.get("area", (x1 - x0) * (y1 - y0)),
                     "iscrowd": annotation["iscrowd"],
-                    **{k: annotation[k] for k in ("difficult", "score") if annotation.get(k)},
+                    "segmentation": [],
+                    **{
+                        k: annotation[k]
+                        for k in ("difficult", "score", "unsure")
+                        if annotation.get(k)
+                    },
                 }
             )
     categories = [{"id": i, "name": n} for i, n in zip(category_ids, dataset.classes, strict=True)]
-    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    info = {"description": description}
+    return {"info": info, "images": images, "annotations": annotations, "categories": categories}

@@ -4,8 +4,10 @@ A record is a detectron2 dataset dict with ``file_name``, ``image_id``, ``height
 (0 until known), and the labels of its kind:
 
 - boxed: ``annotations``, each with ``bbox`` (XYXY_ABS), ``category_id``, ``iscrowd`` and
-  ``difficult``. An empty list is a background image.
+  ``difficult``. An empty list is a background image. With ``inferred``, the boxes are
+  model-labelled, and some may be ``unsure``: neither object nor background.
 - tagged: ``pos_category_ids``, and ``pos_counts`` beside it (0 where the count is not known).
+  With ``not_exhaustive``, the image may also show classes that it is not tagged with.
 - unlabelled: neither.
 
 Category ids in records are positions in `Dataset.classes`.
@@ -21,11 +23,12 @@ from typing import Any
 
 from detectron2.structures import BoxMode
 
-from ..errors import InputError
+from ..errors import InputError, listing
 
 Record = dict[str, Any]
 
 MAX_CLASSES = 50_000
+UNKNOWN_CLASS_REMEDY = "Correct the name, remove it, or box a few images of that class."
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Dataset:
                 f"{self.source} has {len(self.classes):,} classes; the limit is {MAX_CLASSES:,}. "
                 "Check that its class names are not ids or captions."
             )
+
+    def note_lines(self) -> list[str]:
+        return [f"{self.source}: {count:,} {note}" for note, count in self.notes.items()]
 
     def with_records(self, records: Iterable[Record]) -> "Dataset":
         return replace(self, records=list(records))
@@ -75,6 +81,25 @@ class Dataset:
         return replace(self, records=records, classes=list(classes), category_ids=[])
 
 
+class PartlyUsable(InputError):
+    """Some entries of a source are bad. `usable` holds the others."""
+
+    def __init__(self, usable: Dataset, problems: list[str], kind: str, remedy: str) -> None:
+        self.usable, self.problems, self.kind, self.remedy = usable, problems, kind, remedy
+        super().__init__(self.message(10))
+
+    def message(self, most: int) -> str:
+        heading = f"{self.usable.source}: {len(self.problems):,} of its {self.kind} cannot be used:"
+        return f"{heading}{listing(self.problems, most)}\n{self.remedy}"
+
+
+def usable(dataset: Dataset, problems: list[str], kind: str, remedy: str) -> Dataset:
+    """`dataset`, if reading it met no problem."""
+    if problems:
+        raise PartlyUsable(dataset, problems, kind, remedy)
+    return dataset
+
+
 class ClassIndex:
     """Numbers class names, ignoring letter case, Unicode form and surrounding spaces."""
 
@@ -100,13 +125,13 @@ class ClassIndex:
     def require(self, name: str, place: str) -> int:
         position = self.find(name)
         if position is None:
-            close = difflib.get_close_matches(self.key(name), self._positions, n=1, cutoff=0)
-            nearest = "".join(f" The nearest is {self.names[self._positions[k]]!r}." for k in close)
-            raise InputError(
-                f"{place}: {name!r} is not a class of the boxed data.{nearest} "
-                "Correct the name, remove it, or box a few images of that class."
-            )
+            raise InputError(f"{place}: {self.describe_unknown(name)} {UNKNOWN_CLASS_REMEDY}")
         return position
+
+    def describe_unknown(self, name: str) -> str:
+        close = difflib.get_close_matches(self.key(name), self._positions, n=1, cutoff=0)
+        nearest = "".join(f" The nearest is {self.names[self._positions[k]]!r}." for k in close)
+        return f"{name!r} is not a class of the boxed data.{nearest}"
 
 
 def new_record(path: Path, image_id: Any, height: float = 0, width: float = 0) -> Record:
@@ -138,7 +163,7 @@ def set_tags(record: Record, counts: dict[int, int]) -> None:
 
 def classes_of(record: Record) -> set[int]:
     """The classes that a record's boxes or tags name."""
-    boxed = (a["category_id"] for a in record.get("annotations", ()))
+    boxed = (a["category_id"] for a in record.get("annotations", ()) if not a.get("unsure"))
     return {*boxed, *record.get("pos_category_ids", ())}
 
 

@@ -1,15 +1,19 @@
-"""A frozen backbone's features on disk: one memory-mapped file for each image and input size."""
+"""A frozen backbone's features on disk: a memory-mapped file for each image, size and output."""
 
 import os
 import shutil
+import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
-import safetensors.torch
+import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..config import cache_root
@@ -23,6 +27,7 @@ from .mapper import Mapper
 
 KEEP_FREE = 2 << 30  # bytes of the disk that the cache never takes
 LAYOUT = "features-1"  # changes whenever the same key would give other features
+_UNREADABLE = (OSError, SafetensorError, RuntimeError, KeyError)
 
 
 class FeatureCache:
@@ -34,14 +39,15 @@ class FeatureCache:
 
     def __init__(self, cfg: CfgNode, model: FrozenRCNN) -> None:
         self.root = cache_root(cfg) / LAYOUT
-        self.folder = self.root / model.encoding_digest()
+        self.folders = {name: self.root / key for name, key in model.encoding_digests().items()}
         self.max_bytes = int(cfg.FEATURE_CACHE.MAX_GB * 1e9)
         self.mapper = Mapper(cfg, size_step(model.backbone))
         self.shapes = model.backbone.output_shape()
 
-    def _path(self, record: Record) -> Path:
+    def _paths(self, record: Record) -> dict[str, Path]:
         height, width = self.mapper.test_size(record)
-        return self.folder / f"{record['digest']}-{height}x{width}.safetensors"
+        file = f"{record['digest']}-{height}x{width}.safetensors"
+        return {name: folder / file for name, folder in self.folders.items()}
 
     def _bytes(self, record: Record) -> int:
         height, width = self.mapper.test_size(record)
@@ -49,54 +55,58 @@ class FeatureCache:
 
     def read(self, record: Record) -> dict[str, Tensor] | None:
         try:
-            return safetensors.torch.load_file(self._path(record))
-        except (OSError, SafetensorError, RuntimeError):
+            return {name: load_file(path)["map"] for name, path in self._paths(record).items()}
+        except _UNREADABLE:
             return None
+
+    def read_checked(self, record: Record) -> dict[str, Tensor] | None:
+        """`read`, for an entry that `fill` has not just verified."""
+        return self.read(record) if all(map(_is_intact, self._paths(record).values())) else None
 
     def fill(
         self, records: Sequence[Record], encode: Callable[[Tensor], dict[str, Tensor]]
     ) -> None:
         """Store the missing entries, in the order given, for as long as there is room."""
-        wanted = {self._path(record): record for record in records}
-        chosen = self._plan(wanted) if comm.is_main_process() else []
+        unique = list({record["digest"]: record for record in records}.values())
+        chosen = self._plan(unique) if comm.is_main_process() else []
 
-        def store(path: Path) -> None:
-            record = wanted[path]
+        def store(record: Record) -> None:
             features = encode(self.mapper.pixels(record, self.mapper.test_size(record)))
-            with suppress(OSError), atomic_write(path) as file:  # the disk may fill up meanwhile
-                file.write(safetensors.torch.save({k: v.cpu() for k, v in features.items()}))
+            for name, path in self._paths(record).items():
+                with suppress(OSError), atomic_write(path) as file:  # the disk may fill meanwhile
+                    stored = features[name].cpu()
+                    file.write(save({"map": stored, "checksum": _checksum(stored)}))
 
         if chosen := comm.all_gather(chosen)[0]:
             map_images_on_all_ranks(store, chosen, "Features")
 
-    def _plan(self, wanted: dict[Path, Record]) -> list[Path]:
-        """Say what will be written, make room for it, and return its paths."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        missing = {}
-        for path, record in wanted.items():
-            if self.read(record) is None:
-                missing[path] = self._bytes(record)
-            else:
-                os.utime(path)
+    def _plan(self, records: Sequence[Record]) -> list[Record]:
+        """Say what will be written, make room for it, and return those records."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        missing, in_use = [], set()
+        for record in records:
+            if self.read_checked(record) is None:
+                missing.append(record)
+                continue
+            for path in self._paths(record).values():
+                in_use.add(path)
+                with suppress(OSError):  # another run has just evicted it, or it is read-only
+                    os.utime(path)
         if not missing:
             return []
-        room = self._make_room(sum(missing.values()), wanted)
-        chosen, total = [], 0
-        for path, size in missing.items():
-            if total + size > room:
-                break
-            chosen.append(path)
-            total += size
-        say(f"Caching the features of {len(chosen):,} images: {total / 1e9:.2f} GB in {self.root}")
-        if len(chosen) < len(missing):
+        totals = [0, *accumulate(map(self._bytes, missing))]
+        count = max(bisect_right(totals, self._make_room(totals[-1], in_use)) - 1, 0)
+        gigabytes = totals[count] / 1e9
+        say(f"Caching the features of {count:,} images: {gigabytes:.2f} GB in {self.root}")
+        if count < len(missing):
             say(
-                f"There is no room for the other {len(missing) - len(chosen):,} "
-                f"({(sum(missing.values()) - total) / 1e9:.2f} GB), so they are computed at each "
-                "use, which is slower. See FEATURE_CACHE.DIR and FEATURE_CACHE.MAX_GB."
+                f"There is no room for the other {len(missing) - count:,} "
+                f"({totals[-1] / 1e9 - gigabytes:.2f} GB), so they are computed at each use, "
+                "which is slower. See FEATURE_CACHE.DIR and FEATURE_CACHE.MAX_GB."
             )
-        return chosen
+        return missing[:count]
 
-    def _make_room(self, needed: int, keep: dict[Path, Record]) -> int:
+    def _make_room(self, needed: int, keep: set[Path]) -> int:
         """Evict the longest-unused entries until `needed` bytes fit, and return the room."""
         entries = []
         for path in self.root.glob("*/*.safetensors"):
@@ -110,3 +120,18 @@ class FeatureCache:
                 path.unlink(missing_ok=True)
                 room += size
         return room
+
+
+def _checksum(features: Tensor) -> Tensor:
+    return torch.tensor(zlib.crc32(features.numpy().data))
+
+
+def _is_intact(path: Path) -> bool:
+    """Whether an entry holds what was written. One that does not is deleted."""
+    with suppress(*_UNREADABLE):
+        entry = load_file(path)
+        if entry["checksum"] == _checksum(entry["map"]):
+            return True
+    with suppress(OSError):
+        path.unlink()
+    return False

@@ -11,11 +11,12 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ..modeling.frozen_rcnn import snap
-from ..structures import Tags
+from ..structures import UNSURE, Tags
 from .dataset import Record
 from .images import read_image
 
 Size = tuple[int, int]
+FeatureReader = Callable[[Record], dict[str, Tensor] | None]
 
 
 class Mapper:
@@ -34,7 +35,7 @@ class Mapper:
         self,
         cfg: CfgNode,
         frozen_step: int = 0,
-        features: Callable[[Record], dict[str, Tensor] | None] | None = None,
+        features: FeatureReader | None = None,
         proposals: Callable[[Record], np.ndarray] | None = None,
     ) -> None:
         self.cfg, self.frozen_step = cfg, frozen_step
@@ -50,10 +51,12 @@ class Mapper:
         item = self._input(record, size, flip, self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN)
         if "annotations" in record:
             objects = [a for a in record["annotations"] if not a["iscrowd"]]
+            classes = [UNSURE if a.get("unsure") else a["category_id"] for a in objects]
             item["instances"] = Instances(
                 size,
                 gt_boxes=Boxes(to_view([a["bbox"] for a in objects], record, size, flip)),
-                gt_classes=torch.tensor([a["category_id"] for a in objects], dtype=torch.int64),
+                gt_classes=torch.tensor(classes, dtype=torch.int64),
+                gt_inferred=torch.full((len(objects),), "inferred" in record),
             )
         elif "pos_category_ids" in record:
             item["instances"] = Tags(
@@ -61,6 +64,7 @@ class Mapper:
                 np.array(record["pos_counts"], np.int64),
                 to_view(record.get("prior_boxes", []), record, size, flip).numpy(),
                 record.get("prior_scores"),
+                not record.get("not_exhaustive"),
             )
         return item
 
@@ -85,7 +89,7 @@ class Mapper:
     def _input(self, record: Record, size: Size, flip: bool, topk: int) -> dict[str, Any]:
         item: dict[str, Any] = {
             key: record[key]
-            for key in ("file_name", "image_id", "height", "width", "digest")
+            for key in ("file_name", "image_id", "height", "width", "digest", "decoded", "encoded")
             if key in record
         }
         item.update(size=size, flip=flip)
@@ -102,7 +106,7 @@ class Mapper:
 
     def pixels(self, record: Record, size: Size) -> Tensor:
         """(3, H, W) uint8, in the config's channel order."""
-        image = torch.from_numpy(read_image(record["file_name"], size)).permute(2, 0, 1)
+        image = torch.from_numpy(read_image(record, size)).permute(2, 0, 1)
         return image.flip(0) if self.cfg.INPUT.FORMAT == "BGR" else image
 
 

@@ -65,7 +65,7 @@ class ProposalStore:
             pass
         scale = min(LONG_SIDE / max(record["height"], record["width"]), 1)
         size = max(round(record["height"] * scale), 16), max(round(record["width"] * scale), 16)
-        image = read_image(record["file_name"], size)
+        image = read_image(record, size)
         is_search = method == "selective_search"
         boxes = selective_search(image) if is_search else edge_boxes(image, self.edge_model)
         boxes *= [record["width"] / size[1], record["height"] / size[0]] * 2

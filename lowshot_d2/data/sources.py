@@ -7,19 +7,24 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..files import read_text
 from .coco import read_coco
 from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
 from .images import images_under, is_image, locate
 from .tags import read_tag_csv, read_tag_folder
 from .voc import is_voc_folder, is_voc_list, read_voc
+from .yolo import is_yolo, read_yolo
 
 Source = str | Path
 
 
-def load_boxes(source: Source, images: Path | None = None) -> Dataset:
-    """DATA: a COCO or LVIS JSON file, or a VOC image-set list or folder."""
+def load_boxes(source: Source, images: Path | None = None, split: str = "train") -> Dataset:
+    """DATA: COCO or LVIS JSON, a VOC image-set list or folder, or a YOLO ``data.yaml`` or folder.
+
+    Args:
+        split: "train" or "val", for a ``data.yaml``, which names both.
+    """
     if source in DatasetCatalog:
         return _from_catalog(str(source), "annotations")
     path = _existing(source)
@@ -27,9 +32,13 @@ def load_boxes(source: Source, images: Path | None = None) -> Dataset:
         return _not_empty(read_coco(path, images))
     if is_voc_list(path) or is_voc_folder(path):
         return _not_empty(read_voc(path, images))
+    if is_yolo(path):
+        return _not_empty(read_yolo(path, split))
+    inside = sorted([*path.glob("*.json"), *path.glob("annotations/*.json")])
     raise InputError(
         f"{path} is not boxed data. Give a COCO JSON file, a VOC image-set list "
-        "(ImageSets/Main/train.txt), or a folder of VOC XML files."
+        "(ImageSets/Main/train.txt) or folder, or a YOLO data.yaml or split folder."
+        + (f" It holds:{listing(inside)}" if inside else "")
     )
 
 
@@ -48,7 +57,7 @@ def load_tags(
     return _not_empty(dataset.with_classes(classes) if classes else dataset)
 
 
-def load_images(source: Source, images: Path | None = None) -> Dataset:
+def load_images(source: Source, images: Path | None = None, split: str = "train") -> Dataset:
     """IMAGES: an image, a folder, a glob, a text list of paths, or DATA without its labels."""
     if source in DatasetCatalog:
         return _from_catalog(str(source), None)
@@ -60,6 +69,8 @@ def load_images(source: Source, images: Path | None = None) -> Dataset:
         return _not_empty(read_coco(path, images, labels="none"))
     elif is_voc_list(path) or ((path / "JPEGImages").is_dir() and is_voc_folder(path)):
         return _not_empty(read_voc(path, images, with_boxes=False))
+    elif is_yolo(path) and (path.is_file() or (path / "labels").is_dir()):
+        return _not_empty(read_yolo(path, split, with_boxes=False))
     elif path.is_dir():
         files = images_under(path)
     elif is_image(path):

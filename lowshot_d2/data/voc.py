@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from ..errors import InputError
 from ..files import read_text
-from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record
+from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, usable
 from .images import images_under, locate
 
 
@@ -41,19 +41,24 @@ def read_voc(path: Path, images: Path | None = None, with_boxes: bool = True) ->
 
     index = ClassIndex()
     notes: Counter[str] = Counter()
-    records = []
+    records, problems = [], []
     for name in xmls if path.is_dir() else _listed_names(path, xmls):
         if len(files.get(name, ())) > 1:
             raise InputError(f"{folder} has several images named {name}. Keep the labelled one.")
         record = new_record(files[name][0] if name in files else folder / f"{name}.jpg", name)
         if with_boxes:
-            record = _with_boxes(record, xmls.get(name, labels / f"{name}.xml"), index)
+            try:
+                record = _with_boxes(record, xmls.get(name, labels / f"{name}.xml"), index)
+            except InputError as error:
+                problems.append(str(error))
+                continue
             clean_boxes(record, notes)
         records.append(record)
     dataset = Dataset(str(path), records, index.names, metric="voc07", notes=notes)
     if "VOC2012" in root.parts:
         dataset.metric = "voc12"
-    return dataset.with_classes(sorted(index.names, key=ClassIndex.key))
+    dataset = dataset.with_classes(sorted(index.names, key=ClassIndex.key))
+    return usable(dataset, problems, "XML files", "Mend them, or leave those images out.")
 
 
 def _listed_names(path: Path, known: dict[str, Path]) -> list[str]:
@@ -94,9 +99,9 @@ def _with_boxes(record: Record, xml: Path, index: ClassIndex) -> Record:
             category = index.add(_text(element, "name"))
             record["annotations"].append(new_annotation(box, category, difficult=difficult))
     except FileNotFoundError:
-        raise InputError(f"{xml} is missing. Restore it, or take the image off the list.") from None
+        raise InputError(f"{xml}: not found") from None
     except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
-        raise InputError(f"{xml}, {place}: {error}. Mend it or export it again.") from None
+        raise InputError(f"{xml}, {place}: {error}") from None
     return record
 
 

@@ -1,8 +1,12 @@
 """What a method trains with: the run's data, its stages, and models that share their features."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import build_backbone, build_model
@@ -14,7 +18,7 @@ from ..data.feature_cache import FeatureCache
 from ..errors import InputError
 from ..evaluation import evaluate
 from ..evaluation.tables import Scores
-from ..files import read_json, write_json
+from ..files import read_json, read_ragged, write_json, write_ragged
 from ..modeling import FrozenRCNN
 from ..parallel import map_images_on_all_ranks
 from ..progress import say
@@ -29,9 +33,13 @@ CALIBRATION_IMAGES = 200
 
 
 class Job:
-    def __init__(self, cfg: CfgNode, data: TrainingData, run: RunFolder) -> None:
-        self.cfg, self.data, self.run = cfg, data, run
+    def __init__(
+        self, cfg: CfgNode, data: TrainingData, run: RunFolder, notes: Sequence[str] = ()
+    ) -> None:
+        self.cfg, self.data, self.run, self.notes = cfg, data, run, notes
         self.scores: dict[str, Scores] = {}
+        self.stages: list[dict[str, Any]] = []
+        """What each stage trained on, in order, for the report."""
         self._backbones: dict[str, nn.Module] = {}
         self._caches: dict[str, FeatureCache] = {}
 
@@ -66,7 +74,7 @@ class Job:
         if cfg.FEATURE_CACHE.ENABLED and key not in self._caches:
             self._caches[key] = FeatureCache(cfg, model)
             self._caches[key].fill(self.data.all_records, model.encode)
-        detector = Detector(cfg, model, self._caches.get(key))
+        detector = Detector(cfg, model, self._caches[key].read if key in self._caches else None)
         if not model.is_calibrated():
             sample = self.data.boxed[:: -(-len(self.data.boxed) // CALIBRATION_IMAGES)]
             mapper = Mapper(cfg, detector.mapper.frozen_step, detector.mapper.features)
@@ -86,6 +94,9 @@ class Job:
         model = detector.model
         train_stage(cfg, model, detector.mapper, self.data.boxed, pool, self.folder(stage), title)
         model.eval()
+        pseudo = sum(not a.get("unsure") for r in pool for a in r.get("annotations", ()))
+        sizes = {"pool_images": len(pool), "pseudo_boxes": pseudo, "steps": cfg.SOLVER.MAX_ITER}
+        self.stages.append({"name": stage, **sizes})
         return detector
 
     def schedule(self, cfg: CfgNode, pool: Sequence[Record] = (), factor: float = 1.0) -> CfgNode:
@@ -94,22 +105,72 @@ class Job:
     def boxes_only(self) -> Detector:
         """The config's model, trained on the boxed images alone, and scored."""
         detector = self.fit("boxes_only", self.new_detector(self.cfg))
-        self.score("boxes-only", detector.detect)
+        self.score("boxes-only", detector, "boxes_only")
         return detector
 
-    def score(self, name: str, detect: Callable[[Record], Detections]) -> None:
-        """Add a column to the run's results, if there is validation data."""
+    def logged(self, stage: str) -> list[dict[str, Any]]:
+        """The rows of a stage's ``metrics.json``, without those that a resumed run wrote again."""
+        path, rows = self.folder(stage) / "metrics.json", {}
+        for line in path.read_text().splitlines() if path.exists() else []:
+            with suppress(ValueError):  # a kill can cut a line short
+                row = json.loads(line)
+                rows[row["iteration"]] = row
+        return [rows[step] for step in sorted(rows)]
+
+    def score(self, name: str, detector: Detector, stage: str = "") -> None:
+        """Add a column to the run's results, if there is validation data.
+
+        Args:
+            stage: the stage that the detector comes from, if it is a single one.
+        """
         val = self.data.val
         if val is None:
             return
-        metric = self.cfg.TEST.METRIC or val.metric
-        path = self.folder("scores") / f"{name}-{metric}-{digest_of(val.records, val.classes)}.json"
-        if not comm.all_gather(path.exists())[0]:
-            found = map_images_on_all_ranks(detect, val.records, f"Validating {name}")
-            if comm.is_main_process():
-                write_json(path, evaluate(val, found, self.data.classes, metric))
+        stored = self._detections_file(name)
+        found = self.detect_once(stored, detector.detect, val.records, f"Validating {name}")
         if comm.is_main_process():
+            metric = self.cfg.TEST.METRIC or val.metric
+            path = stored.with_suffix(f".{metric}.json")
+            if not path.exists():
+                write_json(path, evaluate(val, found, self.data.classes, metric))
             self.scores[name] = read_json(path)
+        for entry in self.stages:
+            if entry["name"] == stage:
+                entry["scored_as"] = name
+
+    def detections(self, name: str) -> list[Detections]:
+        """What a model that has been scored found in each validation image."""
+        return _read_detections(self._detections_file(name))
+
+    def _detections_file(self, name: str) -> Path:
+        assert self.data.val is not None
+        digest = digest_of(self.data.val.records, self.data.val.classes)
+        return self.folder("scores") / f"{name}-{digest}.npz"
+
+    @staticmethod
+    def detect_once(
+        path: Path, detect: Callable[[Record], Detections], records: Sequence[Record], title: str
+    ) -> list[Detections]:
+        compute_once(path, lambda record: detect(record)._asdict(), records, title)
+        return _read_detections(path)
+
+
+def compute_once(
+    path: Path,
+    compute: Callable[[Record], dict[str, np.ndarray]],
+    records: Sequence[Record],
+    title: str,
+) -> None:
+    """Store named arrays for each record, for `read_ragged`, unless the file is there."""
+    if not comm.all_gather(path.exists())[0]:
+        rows = map_images_on_all_ranks(compute, records, title)
+        if comm.is_main_process():
+            write_ragged(path, **{name: [row[name] for row in rows] for name in rows[0]})
+        comm.synchronize()
+
+
+def _read_detections(path: Path) -> list[Detections]:
+    return list(map(Detections, *read_ragged(path, *Detections._fields)))
 
 
 def _load_initial_weights(model: nn.Module, source: str) -> None:

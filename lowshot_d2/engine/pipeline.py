@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -15,7 +15,6 @@ from detectron2.modeling import (
     ROI_HEADS_REGISTRY,
 )
 from detectron2.utils import comm
-from filelock import FileLock, Timeout
 
 from ..config import require_choice
 from ..data import load_boxes
@@ -23,14 +22,17 @@ from ..data.dataset import ClassIndex
 from ..errors import InputError
 from ..evaluation import METRICS, evaluate
 from ..evaluation.tables import Scores
-from ..files import write_json
+from ..files import exclusive
 from ..methods import method_for
 from ..parallel import keep_freed_memory, map_images_on_all_ranks
+from ..progress import say
 from . import weights
 from .detector import trained_detector
 from .job import Job
+from .results import write_results
 from .run_folder import RunFolder
-from .training_data import checked, load_training_data
+from .survey import Survey
+from .training_data import checked
 
 
 def train(cfg: CfgNode) -> dict[str, Scores]:
@@ -43,14 +45,18 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
     cfg, run = cfg.clone(), RunFolder(cfg.OUTPUT_DIR)
     cfg.defrost()
     check_config(cfg)
-    data = load_training_data(cfg)
+    survey = Survey(cfg)
+    if survey.problems:
+        raise InputError("\n".join(map(str, survey.problems)))
+    data = survey.data
+    say("\n".join([*survey.note_lines(most=3), data.summary()]))
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
     if cfg.SEED < 0:  # detectron2's "any seed"; once drawn, it belongs to the run
         seed = run.read_config().SEED if run.config.exists() else secrets.randbelow(2**31)
         cfg.SEED = comm.all_gather(seed)[0]
     method = method_for(bool(cfg.DATASETS.TAGS), bool(cfg.DATASETS.UNLABELED))
     if method:
-        if not (data.tagged or data.unlabeled):
+        if not data.pool:
             raise InputError(
                 "Every image of the pool is boxed or in the validation set. "
                 "Give other images, or train without the pool."
@@ -58,18 +64,17 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
         method.prepare(cfg)
     cfg.freeze()
 
-    job = Job(cfg, data, run)
-    with _held(run):
+    job = Job(cfg, data, run, survey.note_lines(most=0))
+    with exclusive(run.path, "training") if comm.is_main_process() else nullcontext():
         if comm.is_main_process():
             run.begin(cfg, data, method.name if method else "boxes")
         comm.synchronize()
         with _logging_to(run.path / "log.txt"):
-            model = method.train(job) if method else job.boxes_only().model
+            final = method.train(job) if method else job.boxes_only()
         if comm.is_main_process():
-            weights.save(run.model, model.state_dict())
+            weights.save(run.model, final.model.state_dict())
             shutil.rmtree(run.scratch, ignore_errors=True)
-            if job.scores:
-                write_json(run.results, job.scores, indent=1)
+        write_results(job, final)
     return job.scores
 
 
@@ -84,7 +89,7 @@ def test(cfg: CfgNode, resume: bool) -> dict[str, Scores]:
     if not cfg.DATASETS.TEST or not (resume or cfg.MODEL.WEIGHTS):
         raise InputError("Evaluation needs DATASETS.TEST, and either MODEL.WEIGHTS or --resume.")
     images = Path(cfg.DATASETS.IMAGES) if cfg.DATASETS.IMAGES else None
-    truths = {name: checked(load_boxes(name, images)) for name in cfg.DATASETS.TEST}
+    truths = {name: checked(load_boxes(name, images, "val")) for name in cfg.DATASETS.TEST}
     run = RunFolder(cfg.OUTPUT_DIR if resume else Path(cfg.MODEL.WEIGHTS).parent)
     is_run = resume or (run.manifest.exists() and Path(cfg.MODEL.WEIGHTS).name == run.model.name)
     if is_run:
@@ -129,26 +134,6 @@ def check_config(cfg: CfgNode) -> None:
             "SOLVER.MAX_ITER must be 0 or more, SOLVER.CHECKPOINT_PERIOD 1 or more, "
             "and DATALOADER.POOL_SHARE at most 1."
         )
-
-
-@contextmanager
-def _held(run: RunFolder) -> Iterator[None]:
-    """Keep other commands out of the run."""
-    if not comm.is_main_process():
-        yield
-        return
-    run.path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(run.path / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"Another process is training in {run.path}. Wait for it to end."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -7,9 +7,17 @@ from detectron2.config import CfgNode
 
 from ..config import flatten, load_config
 from ..errors import InputError, listing
-from ..files import read_json, write_json, write_text
+from ..files import (
+    FORMAT_VERSION,
+    check_version,
+    read_json,
+    remove_partial_files,
+    write_json,
+    write_text,
+)
 from .training_data import TrainingData
-from .weights import FORMAT_VERSION, check_version
+
+DEFAULT_THRESHOLD = 0.3  # for a run without validation data
 
 # What may differ when a run resumes. Data is compared by content, not by path.
 _FREE_KEYS = (
@@ -32,6 +40,10 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.model = self.path / "model_final.pth"
         self.results = self.path / "results.json"
+        self.metrics = self.path / "metrics.json"
+        self.inferred = self.path / "inferred_boxes.json"
+        self.findings = self.path / "findings.json"
+        self.report = self.path / "report.html"
         self.stages = self.path / "stages"
         self.scratch = self.stages / "scratch"
 
@@ -44,6 +56,17 @@ class RunFolder:
 
     def read_config(self, overrides: list[str] | None = None) -> CfgNode:
         return load_config(self.config, overrides or [])
+
+    def read_threshold(self) -> float:
+        """The least score of a detection worth showing."""
+        return self.read_manifest()["threshold"]
+
+    def write_threshold(self, threshold: float) -> None:
+        write_json(self.manifest, {**self.read_manifest(), "threshold": threshold}, indent=1)
+
+    def require_finished(self) -> None:
+        if not self.model.exists():
+            raise InputError(f"{self.path} has not finished. Repeat its command to resume it.")
 
     def has_weights(self) -> bool:
         return self.model.exists() or any(self.stages.rglob("*.pth"))
@@ -58,8 +81,10 @@ class RunFolder:
             stored = self.read_manifest()
             if self.has_weights():
                 self._require_same(cfg, data, stored["data"])
+                remove_partial_files(self.stages)
                 return
-        for path in (self.config, self.model, self.results, self.stages):
+        results = self.results, self.metrics, self.inferred, self.findings, self.report
+        for path in (self.config, self.model, self.stages, *results):
             if path.exists() and not self.manifest.exists():
                 raise InputError(f"{path} would be overwritten. Train into another folder.")
         manifest = {
@@ -67,6 +92,7 @@ class RunFolder:
             "method": method,
             "classes": data.classes,
             "category_ids": data.category_ids,
+            "threshold": DEFAULT_THRESHOLD,
             "data": data.digests(),
         }
         write_json(self.manifest, manifest, indent=1)

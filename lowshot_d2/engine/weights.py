@@ -10,18 +10,8 @@ from detectron2.utils.file_io import PathManager
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..files import atomic_write, read_array_pickle
+from ..files import FORMAT_VERSION, atomic_write, check_version, read_array_pickle
 from ..modeling import FrozenRCNN
-
-FORMAT_VERSION = 1
-
-
-def check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version!r}, but this release reads version "
-            f"{FORMAT_VERSION}. Upgrade lowshot-d2."
-        )
 
 
 def save(path: Path, weights: dict[str, Tensor], **more: Any) -> None:

@@ -37,9 +37,7 @@ def evaluate(
     """
     metric = metric or truth.metric
     require_choice("The metric", metric, list(METRICS))
-    position = class_positions(truth, classes)
-    renumbered = [d._replace(classes=position[d.classes]) for d in detections]
-    scores = METRICS[metric](truth, [d.take(d.classes >= 0) for d in renumbered])
+    scores = METRICS[metric](truth, renumbered(truth, detections, classes))
     present = {name: ~np.isnan(values) for name, values in scores.items()}
     means = {k: 100 * float(v[present[k]].mean()) for k, v in scores.items() if present[k].any()}
     per_class = {
@@ -47,6 +45,15 @@ def evaluate(
         for c, name in enumerate(truth.classes)
     }
     return {"metric": metric, **means, "per_class": {k: v for k, v in per_class.items() if v}}
+
+
+def renumbered(
+    truth: Dataset, detections: Sequence[Detections], classes: Sequence[str]
+) -> list[Detections]:
+    """The detections of the truth's classes, numbered as it numbers them."""
+    position = class_positions(truth, classes)
+    moved = (d._replace(classes=position[d.classes]) for d in detections)
+    return [d.take(d.classes >= 0) for d in moved]
 
 
 def class_positions(truth: Dataset, classes: Sequence[str]) -> np.ndarray:

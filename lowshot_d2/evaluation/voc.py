@@ -32,29 +32,43 @@ def match(record: Record, found: Detections, thresholds: np.ndarray) -> np.ndarr
     return outcome
 
 
+def ranked_outcomes(
+    truth: Dataset, detections: Sequence[Detections], thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Every detection's `match`, score and class, best first; and each class's objects."""
+    pairs = zip(truth.records, detections, strict=True)
+    outcomes = np.concatenate([match(record, found, thresholds) for record, found in pairs])
+    scores = np.concatenate([d.scores for d in detections])
+    classes = np.concatenate([d.classes for d in detections])
+    order = np.argsort(-scores, kind="stable")
+    objects = [c for record in truth.records for c in clear_instances(record).elements()]
+    counts = np.bincount(np.array(objects, int), minlength=len(truth.classes))
+    return outcomes[order], scores[order], classes[order], counts
+
+
+def envelope(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """After each ranked detection: the objects found, and the best precision from there on."""
+    found = right.cumsum(dtype=np.int64)
+    return found, np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
+
+
 def voc_ap(
     truth: Dataset, detections: Sequence[Detections], eleven_points: bool
 ) -> dict[str, np.ndarray]:
     """AP50 is what VOC calls mAP; AP is the same rule's mean over IoU 0.5 to 0.95."""
-    pairs = zip(truth.records, detections, strict=True)
-    outcomes = np.concatenate([match(record, found, THRESHOLDS) for record, found in pairs])
-    order = np.argsort(-np.concatenate([d.scores for d in detections]), kind="stable")
-    outcomes, classes = outcomes[order], np.concatenate([d.classes for d in detections])[order]
-    objects = [c for record in truth.records for c in clear_instances(record).elements()]
+    outcomes, _, classes, objects = ranked_outcomes(truth, detections, THRESHOLDS)
     ap = np.full((len(truth.classes), len(THRESHOLDS)), np.nan)
-    for c, count in zip(*np.unique(objects, return_counts=True), strict=True):
-        ap[c] = [
-            _average_precision(o[o >= 0], count, eleven_points) for o in outcomes[classes == c].T
-        ]
+    for c in np.flatnonzero(objects):
+        own = outcomes[classes == c].T
+        ap[c] = [average_precision(o[o >= 0], objects[c], eleven_points) for o in own]
     return {"AP50": ap[:, 0], "AP": ap.mean(1), "AP75": ap[:, 5]}
 
 
-def _average_precision(right: np.ndarray, objects: int, eleven_points: bool) -> float:
-    found = right.cumsum(dtype=np.int64)
-    envelope = np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
+def average_precision(right: np.ndarray, objects: int, eleven_points: bool) -> float:
+    found, precision = envelope(right)
     if eleven_points:
-        return np.append(envelope, 0)[np.searchsorted(10 * found, np.arange(11) * objects)].mean()
-    return envelope[right > 0].sum() / objects
+        return np.append(precision, 0)[np.searchsorted(10 * found, np.arange(11) * objects)].mean()
+    return precision[right > 0].sum() / objects
 
 
 def corloc(truth: Dataset, detections: Sequence[Detections]) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 
+from ..structures import UNSURE, is_inferred
 from .box_grids import keep_inside
 from .frozen_rcnn import patches_of
 from .precision import frozen_precision
@@ -18,6 +19,7 @@ from .precision import frozen_precision
 # Where a patch looks, in patches along each axis: densely nearby and sparsely far away.
 OFFSETS = (-22, -15, -10, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 10, 15, 22)
 APPEARANCE = 16  # learned channels of the patch itself
+NEAR_IOU = 0.3
 CHUNK = 1024  # patches compared with the whole image at once
 
 
@@ -90,7 +92,7 @@ class AffinityProposer(nn.Module):
             return list(map(self._best_proposals, maps, sizes)), {}
         assert gt_instances is not None, "training needs targets"
         truths = [x.gt_boxes.tensor / self.stride for x in gt_instances]
-        cells, owners = zip(*map(self._sample, maps, truths), strict=True)
+        cells, owners = zip(*map(self._sample, maps, gt_instances), strict=True)
         boxes, logits = self._predict(
             *map(torch.cat, zip(*map(self._describe, maps, cells), strict=True))
         )
@@ -103,16 +105,24 @@ class AffinityProposer(nn.Module):
             ious.append(F.pad(box_iou(box, truth), (0, 1)).amax(1))
             # Noise lets some poor boxes through, for the ROI head to learn from.
             keep = (logit + torch.randn_like(logit)).argsort(descending=True)[: self.topk[0]]
-            proposals.append(self._instances(box[keep], logit[keep], size))
+            kept = Boxes(keep_inside(box[keep] * self.stride, size))
+            proposals.append(Instances(size, proposal_boxes=kept, objectness_logits=logit[keep]))
+        # Inferred boxes are too rough to regress to, and say nothing of what lies apart from them.
+        iou, inferred = torch.stack(ious), list(map(is_inferred, gt_instances))
+        known = (iou > NEAR_IOU) | ~iou.new_tensor(inferred, dtype=torch.bool)[:, None]
+        owners = tuple(
+            owner[:0] if rough else owner for owner, rough in zip(owners, inferred, strict=True)
+        )
         positives = torch.cat([box[: len(owner)] for box, owner in zip(boxes, owners, strict=True)])
         box_loss = generalized_box_iou_loss(positives, torch.cat(owners), "sum")
         return proposals, {
-            "loss_rpn_cls": F.binary_cross_entropy_with_logits(logits, torch.stack(ious)),
+            "loss_rpn_cls": F.binary_cross_entropy_with_logits(logits, iou, known.float()),
             "loss_rpn_loc": box_loss / max(len(positives), 1),
         }
 
-    def _sample(self, patches: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    def _sample(self, patches: Tensor, target: Instances) -> tuple[Tensor, Tensor]:
         """(n, 2) x, y of the patches to train on, and the true boxes of the first of them."""
+        truth = target.gt_boxes.tensor[target.gt_classes != UNSURE] / self.stride
         inside = int(self.patches_per_image * self.positive_fraction) if len(truth) else 0
         owners = truth[torch.randint(max(len(truth), 1), (inside,))]
         extent = truth.new_tensor([patches.shape[1], patches.shape[0]])
@@ -138,16 +148,19 @@ class AffinityProposer(nn.Module):
         reach = (output[:, :4] + 1).clamp(max=6).exp()
         return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), output[:, 4]
 
-    def _best_proposals(self, patches: Tensor, size: tuple[int, int]) -> Instances:
+    def every_box(
+        self, patches: Tensor, size: tuple[int, int], chunk: int | None = CHUNK
+    ) -> tuple[Tensor, Tensor]:
+        """The box, in pixels, and the logit of each of the (H, W, C) patches."""
         height, width, _ = patches.shape
         index = torch.arange(height * width, device=patches.device)
         cells = torch.stack([index % width, index // width], 1)
-        parts = [self._predict(*self._describe(patches, chunk)) for chunk in cells.split(CHUNK)]
+        chunks = cells.split(chunk) if chunk else [cells]
+        parts = [self._predict(*self._describe(patches, part)) for part in chunks]
         boxes, logits = map(torch.cat, zip(*parts, strict=True))
-        found = self._instances(boxes, logits, size)
-        keep = nms(found.proposal_boxes.tensor, found.objectness_logits, self.nms_thresh)
-        return found[keep[: self.topk[1]]]
+        return keep_inside(boxes * self.stride, size), logits
 
-    def _instances(self, boxes: Tensor, logits: Tensor, size: tuple[int, int]) -> Instances:
-        boxes = keep_inside(boxes * self.stride, size)
-        return Instances(size, proposal_boxes=Boxes(boxes), objectness_logits=logits)
+    def _best_proposals(self, patches: Tensor, size: tuple[int, int]) -> Instances:
+        boxes, logits = self.every_box(patches, size)
+        keep = nms(boxes, logits, self.nms_thresh)[: self.topk[1]]
+        return Instances(size, proposal_boxes=Boxes(boxes[keep]), objectness_logits=logits[keep])

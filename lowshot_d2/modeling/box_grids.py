@@ -52,3 +52,13 @@ def pool_shared(maps: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 def region(rows: Tensor, columns: Tensor, profile: Tensor) -> Tensor:
     """(R, H * W) weight of each cell, when the bins count by `profile` (grid,) along each axis."""
     return ((profile @ rows)[:, :, None] * (profile @ columns)[:, None]).flatten(1)
+
+
+def resample(source: Tensor, height: int, width: int, flip: bool) -> Tensor:
+    """Nearest-neighbour resampling of an (H, W, C) map. Blending patches would invent features."""
+    rows, columns = (
+        ((torch.arange(new, device=source.device) + 0.5) * (old / new)).long()
+        for new, old in zip((height, width), source.shape, strict=False)
+    )
+    cells = rows[:, None] * source.shape[1] + (columns.flip(0) if flip else columns)
+    return source.flatten(0, 1).index_select(0, cells.flatten()).view(height, width, -1)

@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
-from ..structures import Scored
+from ..structures import UNSURE, Scored, is_inferred
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
 from .precision import frozen_precision
@@ -153,7 +153,8 @@ class FactorisedROIHeads(ScoringROIHeads):
         return torch.cat([own, shared], 1).flatten(1), class_logits
 
     def _with_jittered_truth(self, proposals: Instances, target: Instances) -> Instances:
-        truth, boxes = target.gt_boxes.tensor, proposals.proposal_boxes.tensor
+        truth = target.gt_boxes.tensor[target.gt_classes != UNSURE]
+        boxes = proposals.proposal_boxes.tensor
         if len(truth):
             truth = truth[torch.randint(len(truth), (self.jittered_boxes,))]
             spread = 0.35 * torch.rand_like(truth[:, :1]) * (truth[:, 2:] - truth[:, :2])
@@ -169,28 +170,39 @@ class FactorisedROIHeads(ScoringROIHeads):
         self, prediction: Prediction, proposals: list[Instances], targets: list[Instances]
     ) -> dict[str, Tensor]:
         matches = map(self._match, proposals, targets)
-        iou, gt_boxes, gt_classes = map(torch.cat, zip(*matches, strict=True))
-        labels = torch.where(iou < CLASS_IOU[0], self.num_classes, -1)
+        iou, gt_boxes, gt_classes, inferred = map(torch.cat, zip(*matches, strict=True))
+        # An image with inferred boxes may hold objects that they miss. What looks like one is left
+        # alone, unless it is a poor box on an inferred object of that same class.
+        guess = prediction.class_logits.argmax(1)
+        is_poor_box = (guess == gt_classes) & (iou > CLASS_IOU[0])
+        doubtful = inferred & (iou < CLASS_IOU[1]) & (guess < self.num_classes) & ~is_poor_box
+
+        labels = torch.where((iou < CLASS_IOU[0]) & ~doubtful, self.num_classes, UNSURE)
         labels = torch.where(iou > CLASS_IOU[1], gt_classes, labels)
         class_loss = F.cross_entropy(
-            prediction.class_logits, labels, ignore_index=-1, reduction="sum"
+            prediction.class_logits, labels, ignore_index=UNSURE, reduction="sum"
         )
         fit = ((iou - FIT_RANGE[0]) / (FIT_RANGE[1] - FIT_RANGE[0])).clamp(0, 1)
-        fit_loss = F.binary_cross_entropy_with_logits(prediction.fit_logits, fit, reduction="sum")
         near = iou > FIT_RANGE[0]
-        box_loss = generalized_box_iou_loss(prediction.boxes[near], gt_boxes[near], "sum")
+        known = ~(doubtful | (near & (gt_classes == UNSURE)))
+        fit_loss = F.binary_cross_entropy_with_logits(
+            prediction.fit_logits, fit, known.float(), reduction="sum"
+        )
+        exact = near & known & ~inferred
+        box_loss = generalized_box_iou_loss(prediction.boxes[exact], gt_boxes[exact], "sum")
         return {
-            "loss_cls": class_loss / (labels >= 0).sum().clamp(min=1),
-            "loss_fit": 2 * fit_loss / max(len(fit), 1),
-            "loss_box_reg": 2 * box_loss / near.sum().clamp(min=1),
+            "loss_cls": class_loss / (labels != UNSURE).sum().clamp(min=1),
+            "loss_fit": 2 * fit_loss / known.sum().clamp(min=1),
+            "loss_box_reg": 2 * box_loss / exact.sum().clamp(min=1),
         }
 
     @staticmethod
-    def _match(proposals: Instances, target: Instances) -> tuple[Tensor, Tensor, Tensor]:
-        """Each proposal's IoU with its best true box, that box, and its class."""
+    def _match(proposals: Instances, target: Instances) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each proposal's IoU with its best true box; that box, its class, and `is_inferred`."""
         truth = F.pad(target.gt_boxes.tensor, (0, 0, 0, 1))  # an empty box stands in for none
         iou, best = box_iou(proposals.proposal_boxes.tensor, truth).nan_to_num_().max(1)
-        return iou, truth[best], F.pad(target.gt_classes, (0, 1))[best]
+        inferred = torch.full_like(iou, is_inferred(target), dtype=torch.bool)
+        return iou, truth[best], F.pad(target.gt_classes, (0, 1))[best], inferred
 
     def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
         return _joint_log_probs(self.predict(features, proposals))
@@ -217,12 +229,18 @@ class FactorisedROIHeads(ScoringROIHeads):
     def select(
         self, scored: Scored, image_size: tuple[int, int], **limits: Any
     ) -> tuple[Instances, Tensor]:
-        """NMS, after which each box becomes the score-weighted mean of those that agree with it."""
+        """NMS, then `voted_boxes`."""
         found, kept = super().select(scored, image_size, **limits)
-        agree = box_iou(found.pred_boxes.tensor, scored.boxes) > VOTE_IOU
-        votes = agree * (scored.scores.T[found.pred_classes] / found.scores[:, None]) ** 2
-        found.pred_boxes = Boxes(F.normalize(votes, p=1) @ scored.boxes)
+        boxes = voted_boxes(found.pred_boxes.tensor, found.scores, found.pred_classes, scored)
+        found.pred_boxes = Boxes(boxes)
         return found, kept
+
+
+def voted_boxes(boxes: Tensor, scores: Tensor, classes: Tensor, scored: Scored) -> Tensor:
+    """Each detection's box as the score-weighted mean of the `scored` boxes that agree with it."""
+    agree = box_iou(boxes, scored.boxes) > VOTE_IOU
+    votes = agree * (scored.scores.T[classes] / scores[:, None]) ** 2
+    return votes / votes.sum(1, keepdim=True).clamp(min=1e-12) @ scored.boxes
 
 
 def _joint_log_probs(prediction: Prediction) -> Tensor:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
@@ -19,7 +20,9 @@ from detectron2.modeling import (
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
-from .precision import cpu_has, frozen_precision
+from .box_grids import resample
+from .pasting import paste_copies
+from .precision import frozen_precision, to_precision
 
 Input = dict[str, Any]
 
@@ -36,15 +39,12 @@ class FrozenRCNN(GeneralizedRCNN):
     """
 
     @configurable
-    def __init__(self, *, in_features: Sequence[str], precision: torch.dtype, **kwargs: Any):
+    def __init__(
+        self, *, in_features: Sequence[str], precision: torch.dtype, paste: float = 0, **kwargs: Any
+    ):
         super().__init__(**kwargs)
-        self.precision = precision
-        self.backbone.requires_grad_(False).eval().to(self.precision)
-        if precision == torch.bfloat16 and not cpu_has("amx_tile"):
-            # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
-            for module in self.backbone.modules():
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False
+        self.precision, self.paste = precision, paste
+        to_precision(self.backbone.requires_grad_(False).eval(), precision)
         shapes = self.backbone.output_shape()
         self.strides = {name: shapes[name].stride for name in in_features}
         for name in in_features:
@@ -62,6 +62,7 @@ class FrozenRCNN(GeneralizedRCNN):
             "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
             "in_features": sorted(set(used)),
             "precision": frozen_precision(cfg),
+            "paste": cfg.MODEL.FROZEN.PASTE,
             "input_format": cfg.INPUT.FORMAT,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
@@ -85,16 +86,21 @@ class FrozenRCNN(GeneralizedRCNN):
             for name, output in self.backbone(batch.to(self.precision)).items()
         }
 
-    def encoding_digest(self) -> str:
-        """A hash of all that `encode` depends on besides the image."""
-        shapes = {name: (s.channels, s.stride) for name, s in self.backbone.output_shape().items()}
-        indices = getattr(self.backbone, "out_indices", None)
-        described = [repr(self.backbone), shapes, indices, self.input_format, self.device.type]
-        digest = hashlib.sha256(json.dumps(described).encode())
+    def encoding_digests(self) -> dict[str, str]:
+        """For each output of `encode`, a hash of all that it depends on besides the image.
+
+        It leaves out which other outputs there are, so configs that have one in common share it.
+        """
+        described = [repr(self.backbone), self.input_format, self.device.type]
+        common = hashlib.sha256(json.dumps(described).encode())
         weights = [*self.backbone.parameters(), *self.backbone.buffers()]
         for tensor in [self.pixel_mean, self.pixel_std, *weights]:
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
-        return digest.hexdigest()[:24]
+            common.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+        layers = getattr(self.backbone, "layers_by_output", {})
+        return {
+            name: f"{common.hexdigest()[:24]}-{layers.get(name, name)}"
+            for name in self.backbone.output_shape()
+        }
 
     def is_calibrated(self) -> bool:
         return all(self.get_buffer(f"mean_{name}").any() for name in self.strides)
@@ -122,7 +128,7 @@ class FrozenRCNN(GeneralizedRCNN):
             mean = self.get_buffer(f"mean_{name}")
             batch = mean.new_zeros(len(inputs), height // stride, width // stride, len(mean))
             for padded, source, (h, w), item in zip(batch, maps, sizes, inputs, strict=True):
-                view = _resample(source[name], h // stride, w // stride, item.get("flip", False))
+                view = resample(source[name], h // stride, w // stride, item.get("flip", False))
                 view = view.to(mean).sub_(mean)
                 F.normalize(view, dim=2, out=padded[: h // stride, : w // stride])
             features[name] = batch.permute(0, 3, 1, 2)
@@ -131,6 +137,8 @@ class FrozenRCNN(GeneralizedRCNN):
     def forward(self, inputs: list[Input]) -> Any:
         images, features = self.extract(inputs)
         targets = [x["instances"].to(self.device) for x in inputs] if self.training else None
+        if targets and self.paste and len(set(self.strides.values())) == 1:
+            targets = self._with_copies(features, targets)
         proposals, losses = propose(self, inputs, images, features, targets)
         results, head_losses = self.roi_heads(images, features, proposals, targets)
         if self.training:
@@ -140,6 +148,20 @@ class FrozenRCNN(GeneralizedRCNN):
             for x, size in zip(inputs, images.image_sizes, strict=True)
         ]
         return self._postprocess(results, inputs, sizes)
+
+    def _with_copies(self, features: dict[str, Tensor], targets: list[Any]) -> list[Any]:
+        rng, stride = (
+            np.random.default_rng(int(torch.randint(2**31, ()))),
+            max(self.strides.values()),
+        )
+        for i, target in enumerate(targets):
+            if isinstance(target, Instances) and rng.random() < self.paste:
+                height, width = (side // stride for side in target.image_size)
+                maps = [
+                    batch[i, :, :height, :width].permute(1, 2, 0) for batch in features.values()
+                ]
+                targets[i] = paste_copies(maps, target, stride, rng)
+        return targets
 
     def inference(self, inputs: list[Input]) -> Any:
         return self(inputs)
@@ -179,13 +201,3 @@ def patches_of(features: Tensor, size: Sequence[int], stride: int, dtype: torch.
     """One image's part of a padded (C, H, W) map, as a contiguous (h, w, C)."""
     part = features.permute(1, 2, 0)[: size[0] // stride, : size[1] // stride]
     return part.to(dtype).contiguous()
-
-
-def _resample(source: Tensor, height: int, width: int, flip: bool) -> Tensor:
-    """Nearest-neighbour resampling of an (H, W, C) map. Blending patches would invent features."""
-    rows, columns = (
-        ((torch.arange(new, device=source.device) + 0.5) * (old / new)).long()
-        for new, old in zip((height, width), source.shape, strict=False)
-    )
-    cells = rows[:, None] * source.shape[1] + (columns.flip(0) if flip else columns)
-    return source.flatten(0, 1).index_select(0, cells.flatten()).view(height, width, -1)

@@ -1,16 +1,28 @@
-"""Which floating-point type the frozen backbone, and products with its features, run in."""
+"""Which floating-point type a frozen network, and products with its features, run in."""
 
 import torch
 from detectron2.config import CfgNode
+from torch import nn
 
 
 def cpu_has(feature: str) -> bool:
     return getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)()
 
 
-def frozen_precision(cfg: CfgNode) -> torch.dtype:
+def fastest_precision(device: str) -> torch.dtype:
     """bfloat16 is several times as fast with the instructions for it, and far slower without."""
-    if cfg.MODEL.FROZEN.PRECISION != "auto":
-        return getattr(torch, cfg.MODEL.FROZEN.PRECISION)
-    is_fast = cfg.MODEL.DEVICE == "cpu" and cpu_has("avx512_bf16")
-    return torch.bfloat16 if is_fast else torch.float32
+    return torch.bfloat16 if device == "cpu" and cpu_has("avx512_bf16") else torch.float32
+
+
+def frozen_precision(cfg: CfgNode) -> torch.dtype:
+    chosen = cfg.MODEL.FROZEN.PRECISION
+    return fastest_precision(cfg.MODEL.DEVICE) if chosen == "auto" else getattr(torch, chosen)
+
+
+def to_precision(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    if dtype == torch.bfloat16 and not cpu_has("amx_tile"):
+        # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
+        for module in network.modules():
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = False  # type: ignore[assignment]
+    return network.to(dtype)

@@ -47,8 +47,9 @@ class TimmBackbone(Backbone):
             info = self.model.feature_info
         if isinstance(self.model, FeatureGetterNet):
             self.model.norm = True  # a transformer's last layer norm
-        self.out_indices = list(info.out_indices)
         self._out_features = [f"out{i}" for i in range(len(info.channels()))]
+        layers = (index % len(info.info) for index in info.out_indices)
+        self.layers_by_output = dict(zip(self._out_features, layers, strict=True))
         self._out_feature_channels = dict(zip(self._out_features, info.channels(), strict=True))
         self._out_feature_strides = dict(zip(self._out_features, info.reduction(), strict=True))
 

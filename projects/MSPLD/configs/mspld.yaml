@@ -1,4 +1,4 @@
-# The default recipe for boxes plus unlabelled images: three heads on one frozen backbone.
+# The default recipe for boxes plus unlabelled images: two detectors on two layers of one backbone.
 _BASE_: ../../../lowshot_d2/configs/boxes.yaml
 MODEL:
   TIMM:
@@ -15,16 +15,20 @@ MSPLD:
   MODELS:
     - ""
     - MODEL.RPN.IN_FEATURES "['out0']" MODEL.ROI_HEADS.IN_FEATURES "['out0']"
-    - MODEL.FACTORISED.CONTEXT 2.0 MODEL.FACTORISED.LEARNED_CHANNELS 8
   ROUNDS: 1
+  LEARNED_PROPOSALS: 32
   SCORING_BATCH: 4
   PACE: pool
-  POOL_SHARES: [0.6, 0.9]
+  POOL_SHARES: [0.6, 0.7]
   PRIOR:
+    MIN_SIDE: 0.0
     NESTED: 0.7
     CROWDED_BOXES: 0
     CROWDED_CLASSES: 0
+    ALLOWANCE: 1.1
+    ALLOWANCE_OF: images
+    KEEP_UNSURE: true
   WARM_START: true
-  ROUND_ITER_FACTOR: 0.3
+  ROUND_ITER_FACTOR: 0.2
   FINAL: student
-  STUDENT_ITER_FACTOR: 0.5
+  STUDENT_ITER_FACTOR: 0.35

@@ -1,0 +1,86 @@
+"""Where shards run: on local processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from signal import SIG_IGN, SIGINT, signal
+
+import faiss
+import pyarrow
+import torch
+
+from lowshot_d2.errors import InputError
+from lowshot_d2.parallel import keep_freed_memory
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def open_workers(count: int | None, scheduler: str | None) -> Iterator[tuple[Executor, int]]:
+    """An executor, and how many tasks it runs at once."""
+    with _cluster(scheduler) if scheduler else _local(count) as opened:
+        yield opened
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise InputError("--scheduler needs `pip install 'dask[distributed]'`.") from None
+    with Client(address, set_as_default=False) as client:
+        client.wait_for_workers(1)
+        yield client.get_executor(pure=False), sum(client.nthreads().values())
+
+
+@contextmanager
+def _local(count: int | None) -> Iterator[tuple[Executor, int]]:
+    gpus = torch.cuda.device_count()
+    count = count or min(cores(), 4 * gpus or 32)
+    # A fork shares the libraries that are loaded, which saves seconds and 400 MB a worker.
+    context = multiprocessing.get_context(
+        "fork" if sys.platform == "linux" and not gpus else "spawn"
+    )
+    pool = ProcessPoolExecutor(count, context, _start_worker, (gpus, context.Value("i")))
+    try:
+        pool.submit(int).result()  # fork now, before this process has threads or holds a lock
+        yield pool, count
+    except BrokenExecutor:
+        raise InputError(
+            "A worker was killed, perhaps for lack of memory. Repeat the command to resume, "
+            "with fewer --workers."
+        ) from None
+    except BaseException:
+        for worker in pool._processes.values():  # their shards are written atomically
+            worker.kill()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(gpus: int, started: "multiprocessing.sharedctypes.Synchronized[int]") -> None:
+    signal(SIGINT, SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    keep_freed_memory()
+    for set_threads in (torch.set_num_threads, faiss.omp_set_num_threads, pyarrow.set_cpu_count):
+        set_threads(1)
+    if gpus:
+        with started.get_lock():
+            started.value += 1
+            torch.cuda.set_device(started.value % gpus)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,132 @@
+"""Reading a run's sources to the end, whatever is wrong with them, and keeping them apart."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from ..data import Dataset, Record, check_images, load_boxes, load_images, load_tags
+from ..data.copies import copies_of
+from ..data.dataset import ClassIndex, PartlyUsable, classes_of, set_tags
+from ..errors import InputError, listing
+from ..evaluation.metrics import class_positions
+from .training_data import TrainingData
+
+
+class Survey:
+    """The one way in for `lowshot check` and for training.
+
+    Attributes:
+        data: all that can be used.
+        problems: what must be mended before training.
+        notes: what was repaired or left out, each with the files concerned, if it names them.
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        sources = cfg.DATASETS
+        if not sources.TRAIN:
+            raise InputError("There is no boxed data. Give --boxes, or DATASETS.TRAIN.")
+        if len(sources.TEST) > 1:
+            raise InputError(
+                "DATASETS.TEST names several sets. Give one; `lowshot eval` does more."
+            )
+        self.problems: list[InputError] = []
+        self.notes: list[tuple[str, list[str]]] = []
+        self._images = Path(sources.IMAGES) if sources.IMAGES else None
+
+        boxed_sets = self._read(sources.TRAIN, load_boxes)
+        classes = ClassIndex(name for dataset in boxed_sets for name in dataset.classes).names
+        boxed = [r for dataset in boxed_sets for r in dataset.with_classes(classes).records]
+        tag_sets = self._read(sources.TAGS, partial(load_tags, classes=classes))
+        tagged = _merge_copies([r for dataset in tag_sets for r in dataset.records if classes])
+        pools = self._read(sources.UNLABELED, load_images)
+        unlabeled = list({r["digest"]: r for dataset in pools for r in dataset.records}.values())
+        val = next(iter(self._read(sources.TEST, partial(load_boxes, split="val"))), None)
+
+        if val:
+            self._compare_classes(val, classes)
+            boxed = self._without_validation(boxed, val, "boxed")
+            tagged = self._without_validation(tagged, val, "tagged")
+            unlabeled = self._without_validation(unlabeled, val, "unlabelled")
+        # Labelling tools export the images that nobody has got to yet as images without boxes.
+        pool = {record["digest"] for record in [*tagged, *unlabeled]}
+        pending = [not r["annotations"] and r["digest"] in pool for r in boxed]
+        boxed = self._without(boxed, pending, "images without boxes count as the pool's")
+        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            boxed = [record for record in boxed if classes_of(record)]
+        if boxed_sets and not any(not a["iscrowd"] for r in boxed for a in r["annotations"]):
+            remedy = "Give boxed images that are not also in the validation set."
+            names = ", ".join(sources.TRAIN)
+            self.problems.append(InputError(f"{names} leaves no box to train on. {remedy}"))
+        tagged = self._without(tagged, _among(tagged, boxed), "tagged images count as boxed")
+        labelled = _among(unlabeled, [*boxed, *tagged])
+        unlabeled = self._without(unlabeled, labelled, "unlabelled images count as boxed or tagged")
+
+        own_ids = next((d.category_ids for d in boxed_sets[:1] if d.classes == classes), [])
+        ids = own_ids or list(range(1, len(classes) + 1))
+        self.data = TrainingData(classes, ids, boxed, tagged, unlabeled, val)
+
+    def note_lines(self, most: int) -> list[str]:
+        return [note + listing(files, most) if most else note for note, files in self.notes]
+
+    def _read(self, names: Sequence[str], load: Callable[..., Dataset]) -> list[Dataset]:
+        datasets = []
+        for name in names:
+            try:
+                dataset = self._usable(partial(load, name, images=self._images))
+                dataset = self._usable(partial(check_images, dataset))
+            except InputError as error:
+                self.problems.append(error)
+                continue
+            self.notes += [(line, []) for line in dataset.note_lines()]
+            datasets.append(dataset)
+        return datasets
+
+    def _usable(self, step: Callable[[], Dataset]) -> Dataset:
+        try:
+            return step()
+        except PartlyUsable as error:
+            self.problems.append(error)
+            return error.usable
+
+    def _compare_classes(self, val: Dataset, classes: list[str]) -> None:
+        try:
+            class_positions(val, classes)
+        except InputError as error:
+            self.problems.append(error)
+            return
+        index, shown = ClassIndex(classes), set().union(*map(classes_of, val.records))
+        new = [val.classes[c] for c in sorted(shown) if index.find(val.classes[c]) is None]
+        if new and classes:
+            self.notes.append((f"{len(new):,} classes are only in {val.source}, and score 0", new))
+
+    def _without_validation(self, records: list[Record], val: Dataset, kind: str) -> list[Record]:
+        copies = [bool(c) for c in copies_of(val.records, records)] if val.records else []
+        what = f"{kind} images are also in the validation set, and are left out of training"
+        return self._without(records, copies, what)
+
+    def _without(self, records: list[Record], marked: list[bool], what: str) -> list[Record]:
+        if not any(marked):
+            return records
+        files = [r["file_name"] for r, mark in zip(records, marked, strict=True) if mark]
+        self.notes.append((f"{len(files):,} {what}", files))
+        return [record for record, mark in zip(records, marked, strict=True) if not mark]
+
+
+def _among(records: Sequence[Record], others: Sequence[Record]) -> list[bool]:
+    taken = {record["digest"] for record in others}
+    return [record["digest"] in taken for record in records]
+
+
+def _merge_copies(records: Sequence[Record]) -> list[Record]:
+    """One record for each photo. A photo copied into two class folders has both tags."""
+    merged: dict[str, Record] = {}
+    for record in records:
+        first = merged.setdefault(record["digest"], dict(record))
+        counts: dict[int, int] = {}
+        for source in (first, record):
+            for c, n in zip(source["pos_category_ids"], source["pos_counts"], strict=True):
+                counts[c] = max(n, counts.get(c, 0))
+        set_tags(first, counts)
+    return list(merged.values())

@@ -1,0 +1,1 @@
+"""What a run learned: findings gathered at the end of training, and the page that shows them."""
