@@ -19,8 +19,9 @@ ROWS = {
     "boxes-3x": "SOLVER.AUTO_ITER.SCALE 1200",
     "dlwl": "--tags {split}/tags.csv",
     "mspld": UNLABELED,
-    "ensemble": f"{UNLABELED} MSPLD.COMMUNICATION False MSPLD.FINAL fused ANALYSIS.EVERY_MODEL True",
+    "ensemble": f"{UNLABELED} MSPLD.COMMUNICATION False MSPLD.FINAL fused",
     "mspld-text-pace": f"{UNLABELED} MSPLD.PACE labelled",
+    "mspld-tenth": "--unlabeled {split}/tenth.txt",
     "mspld-noise": "--unlabeled {split}/with_noise.txt",
 }
 
@@ -29,8 +30,9 @@ def make_split(args, seed):
     split = args.out / f"split-{args.shots}-{seed}"
     if not (split / "unlabeled.txt").exists():
         lowshot("split", args.train, "--shots", args.shots, "--seed", seed, "--out", split)
+    pool = (split / "unlabeled.txt").read_text().splitlines()
+    (split / "tenth.txt").write_text("\n".join(pool[::10]))
     if args.noise:  # as many unrelated images as there are in the pool, from each folder in turn
-        pool = (split / "unlabeled.txt").read_text().splitlines()
         folders = [sorted(folder.resolve().rglob("*.jpg")) for folder in args.noise]
         noise = [str(file) for turn in zip(*folders, strict=False) for file in turn]
         (split / "with_noise.txt").write_text("\n".join(pool + noise[: len(pool)]))
@@ -78,8 +80,9 @@ def main():
         for model in results[0]:
             ap50, ap = ([result[model][key] for result in results] for key in ("AP50", "AP"))
             table.append([row, model, spread(ap50), " ".join(f"{v:.1f}" for v in ap50), spread(ap)])
-        table[-1] += [f"{max(c[0] for c in costs) / 60:.1f}", f"{max(c[1] for c in costs):.1f}"]
-    show(table, ["Run", "Model", "AP50", "Each seed", "AP", "Most minutes", "Most GB"])
+        seconds, peak, private = map(max, zip(*costs, strict=True))
+        table[-1] += [f"{seconds / 60:.1f}", f"{peak:.2f}", f"{private:.2f}"]
+    show(table, ["Run", "Model", "AP50", "Each seed", "AP", "Minutes", "GB", "GB not mapped"])
 
 
 if __name__ == "__main__":

@@ -16,10 +16,14 @@ def timed(function, *arguments, **options):
     return function(*arguments, **options), time.perf_counter() - start
 
 
-def lowshot(*arguments, log=None, **environment):
-    """Run the command. Gives its seconds, and in GB the peak of the memory that its processes use,
+def lowshot(*arguments, **options):
+    return monitored("lowshot_d2", *arguments, **options)
+
+
+def monitored(module, *arguments, log=None, **environment):
+    """Run a module. Gives its seconds, and in GB the peak of the memory that its processes use,
     and of the part of that which is not files mapped from disk. Linux only."""
-    command = [sys.executable, "-m", "lowshot_d2", *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     start, peak, private = time.perf_counter(), 0, 0
     output = {"stdout": log or subprocess.DEVNULL, "stderr": log}
     with psutil.Popen(command, env=os.environ | environment, **output) as process:
@@ -29,7 +33,7 @@ def lowshot(*arguments, log=None, **environment):
                 peak = max(peak, sum(u["Pss"] for u in used))
                 private = max(private, sum(u["Pss_Anon"] for u in used))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.25)
+                process.wait(0.2)
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(command)}")
     return time.perf_counter() - start, peak, private

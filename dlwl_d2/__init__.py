@@ -3,10 +3,13 @@
 import lowshot_d2.compat  # noqa: F401
 
 from .assignment import assign_labels
+from .baselines import MaxSizeMatcher
 from .config import add_dlwl_config
 from .matcher import WEAK_MATCHER_REGISTRY, LPMatcher
 from .proposal_generator import DLWLRPN, DLWLAffinityProposer
 from .roi_heads import DLWLFactorisedROIHeads, DLWLROIHeads
+from .similarity_proposer import SimilarityProposer
+from .wsddn import FrozenWSDDNROIHeads, WSDDNROIHeads
 
 __all__ = [
     "DLWLRPN",
@@ -14,7 +17,11 @@ __all__ = [
     "DLWLAffinityProposer",
     "DLWLFactorisedROIHeads",
     "DLWLROIHeads",
+    "FrozenWSDDNROIHeads",
     "LPMatcher",
+    "MaxSizeMatcher",
+    "SimilarityProposer",
+    "WSDDNROIHeads",
     "add_dlwl_config",
     "assign_labels",
 ]

@@ -8,6 +8,7 @@ from lowshot_d2.data import Record
 from lowshot_d2.data.mapper import from_view
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.modeling.scoring import score_image
+from lowshot_d2.structures import Detections
 
 
 def initial_scores(
@@ -46,3 +47,14 @@ def detect_priors(detector: Detector, record: Record, most: int) -> tuple[np.nda
     boxes = from_view(found.pred_boxes.tensor, record, size, flip=False)
     scores = scored.scores[rows][:, [*record["pos_category_ids"], -1]]
     return boxes.cpu().numpy().copy(), scores.to("cpu", torch.float16).numpy().copy()
+
+
+def detect_tags(detector: Detector, record: Record, most: int) -> Detections:
+    """A tagged image's best detections of its own tags, however low they score."""
+    scored, size = score_image(detector.model, detector.mapper.for_test(record))
+    is_tag = scored.scores.new_zeros(scored.scores.shape[1])
+    is_tag[record["pos_category_ids"]] = 1
+    scored = scored._replace(scores=scored.scores * is_tag)
+    found = detector.model.roi_heads.select(scored, size, min_score=0.0, most=most)[0]
+    found.pred_boxes.tensor = from_view(found.pred_boxes.tensor, record, size, flip=False)
+    return Detections.of(found[found.pred_boxes.nonempty()])

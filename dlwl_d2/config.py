@@ -7,7 +7,10 @@ def add_dlwl_config(cfg: CfgNode) -> None:
     """Add DLWL's keys, and the core's. The defaults are the paper's."""
     add_lowshot_config(cfg)
     cfg.DLWL = CfgNode()
-    cfg.DLWL.MATCHER = "LPMatcher"
+    # "joint": label proposals at each step, with MATCHER. "omni-weak": train on the lowshot model's
+    # boxes, fixed once. "lowshot-only": leave the tags unused.
+    cfg.DLWL.METHOD = "joint"
+    cfg.DLWL.MATCHER = "LPMatcher"  # or "MaxSizeMatcher"
 
     # N_c of Eq. 2. "average": the class's mean in the boxed images that show it, rounded
     # stochastically. "fixed": FIXED_COUNT. "image": the tag's own count, else the average.
@@ -40,3 +43,12 @@ def add_dlwl_config(cfg: CfgNode) -> None:
     # Start from the lowshot model's weights instead of the pretrained ones.
     cfg.DLWL.WARM_START = False
     cfg.DLWL.ITER_FACTOR = 1.0  # the length of the DLWL stage, as a multiple of the solver's
+
+    # Section 4.4, for runs without boxes: WSDDN, then DLWL, then the config's own model on DLWL's
+    # boxes. With no box to learn proposals from, the first two use PROPOSALS, which needs none.
+    cfg.DLWL.TAGS_ALONE = CfgNode()
+    cfg.DLWL.TAGS_ALONE.PROPOSALS = "PrecomputedProposals"
+    cfg.DLWL.TAGS_ALONE.WSDDN = "WSDDNROIHeads"
+    cfg.DLWL.TAGS_ALONE.WSDDN_ITER_FACTOR = 1.0
+    cfg.DLWL.TAGS_ALONE.FINAL_ITER_FACTOR = 1.0
+    cfg.DLWL.TAGS_ALONE.FINAL_COUNT = 1.0  # pseudo boxes for each tag, on average

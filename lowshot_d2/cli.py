@@ -45,6 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
     split.add_argument("--shots", type=positive, required=True, metavar="K", help="images a class")
     split.add_argument("--seed", type=int, default=0, metavar="S")
     split.add_argument("--counts", action="store_true", help="give each tag its number of objects")
+    split.add_argument(
+        "--lowshot",
+        default="",
+        metavar="N|NAME,...",
+        help="cut down only these classes, or N drawn by the seed; other images keep their boxes",
+    )
+    split.add_argument("--max-pool", type=positive, default=-1, metavar="N", help="images")
     split.add_argument("--out", type=Path, required=True, metavar="DIR")
 
     check = command("check", "count what the data holds, and list everything wrong with it")
@@ -75,7 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--metric",
         default="",
-        metavar="coco|voc07|voc12|corloc",
+        metavar="coco|lvis|voc07|voc12|corloc|location|ilsvrc",
         help="by default, the one that goes with DATA's format",
     )
     score.add_argument("--json", action="store_true", help="print JSON in place of a table")

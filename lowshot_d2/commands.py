@@ -11,7 +11,7 @@ from tabulate import tabulate
 from .config import load_config, require_choice
 from .data import Record, load_boxes, load_images
 from .data.dataset import ClassIndex, PartlyUsable
-from .data.split import split_shots, write_split
+from .data.split import lowshot_classes, sample, split_shots, write_split
 from .data.synthetic import write_demo_data
 from .drawing import picture_paths, save_picture
 from .engine import pipeline
@@ -34,7 +34,13 @@ from .structures import Detections
 
 
 def split(args: Namespace) -> None:
-    boxed, pool = split_shots(checked(load_boxes(args.data, args.images)), args.shots, args.seed)
+    data = checked(load_boxes(args.data, args.images))
+    count = int(args.lowshot) if args.lowshot.isdecimal() else 0
+    names = [] if count else list(filter(None, args.lowshot.split(",")))
+    if lowshot := lowshot_classes(data.classes, names, count, args.seed):
+        print("Lowshot classes:", ", ".join(lowshot))
+    boxed, pool = split_shots(data, args.shots, args.seed, lowshot)
+    pool = pool.with_records(sample(pool.records, args.max_pool, args.seed))
     write_split(args.out, boxed, pool, args.counts)
     print(
         f"{len(boxed.records):,} images in {args.out / 'boxes.json'}; "
@@ -67,7 +73,8 @@ def check(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     method = method_for(bool(args.tags), bool(args.unlabeled))
-    cfg = load_config(args.config or (method.name if method else "boxes"), args.settings)
+    default = "boxes" if not method else method.name if args.boxes else "tags"
+    cfg = load_config(args.config or default, args.settings)
     cfg.OUTPUT_DIR = str(args.out)
     scores = pipeline.train(_with_data(cfg, args))
     if scores:

@@ -1,7 +1,8 @@
 """Make detectron2's 0.6 release run on current libraries.
 
-Its VOC reader, train loader and evaluators use ``np.int``, ``np.float`` and ``np.str``. These were
-plain aliases of the builtins until NumPy 1.24 removed them, so putting them back changes no result.
+Its VOC reader and train loader, and the evaluator of lvis 0.5.3, use ``np.int``, ``np.float`` and
+``np.str``. These were plain aliases of the builtins until NumPy 1.24 removed them, so putting them
+back changes no result.
 
 The iopath that it pins logs a traceback from its own unused telemetry on the first file opened.
 """

@@ -25,10 +25,25 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # The folder of the images, for files in no standard layout.
     cfg.DATASETS.IMAGES = ""
 
+    # The papers' protocols. With SHOTS 0 or more, DATASETS.TRAIN is split as by `lowshot split`.
+    cfg.DATASETS.SPLIT = CfgNode()
+    cfg.DATASETS.SPLIT.SHOTS = -1  # boxed images for each lowshot class
+    # The lowshot classes: these names, or else this many drawn by CLASS_SEED, or else all.
+    cfg.DATASETS.SPLIT.CLASSES = ()
+    cfg.DATASETS.SPLIT.NUM_CLASSES = 0
+    cfg.DATASETS.SPLIT.CLASS_SEED = 0  # the images are drawn by SEED
+    cfg.DATASETS.SPLIT.POOL = "tags"  # what the rest keep: "tags", "counts" or "nothing"
+    cfg.DATASETS.SPLIT.MAX_POOL = -1  # images; below 0, no limit
+    cfg.DATASETS.SPLIT.MAX_NOISE = -1  # of the images in DATASETS.UNLABELED
+    # "DLWL" or "MSPLD". Empty: MSPLD if there are unlabelled images, else DLWL if there are tags.
+    cfg.METHOD = ""
+
     # The share of each batch that comes from the pool. Below 0: all images are drawn alike.
     cfg.DATALOADER.POOL_SHARE = -1.0
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
+    # Each process takes its share of SOLVER.IMS_PER_BATCH in this many passes, to save memory.
+    cfg.SOLVER.ACCUMULATE = 1
     # With SOLVER.MAX_ITER 0, a stage on n images sees SCALE * n ** POWER of them. With POWER 1,
     # SCALE is the number of epochs. SOLVER.STEPS may then hold fractions of the stage.
     cfg.SOLVER.AUTO_ITER = CfgNode({"SCALE": 400.0, "POWER": 0.5})

@@ -1,5 +1,6 @@
 """Targets and predictions that detectron2's `Instances` cannot hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,3 +63,15 @@ class Detections(NamedTuple):
 
     def take(self, index: np.ndarray) -> "Detections":
         return Detections(*(values[index] for values in self))
+
+
+def class_thresholds(pool: Sequence[Detections], allowed: np.ndarray) -> np.ndarray:
+    """(K,) the score of each class's ``allowed[c]``-th best box in the pool; 0 if it has fewer."""
+    scores = np.concatenate([found.scores for found in pool])
+    classes = np.concatenate([found.classes for found in pool])
+    thresholds = np.zeros(len(allowed), scores.dtype)
+    for c, count in enumerate(allowed.tolist()):
+        own = np.sort(scores[classes == c])
+        if count <= len(own):
+            thresholds[c] = own[-count] if count else np.inf
+    return thresholds

@@ -3,7 +3,7 @@
 import lowshot_d2.compat  # noqa: F401
 
 from .config import add_mspld_config
-from .fast_rcnn import FastRCNNROIHeads, VGGBoxHead
+from .fast_rcnn import FastRCNNROIHeads
 from .fused_rcnn import FusedRCNN
 from .googlenet import GoogLeNet
 from .rfcn import RFCNROIHeads
@@ -13,6 +13,5 @@ __all__ = [
     "FusedRCNN",
     "GoogLeNet",
     "RFCNROIHeads",
-    "VGGBoxHead",
     "add_mspld_config",
 ]

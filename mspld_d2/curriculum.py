@@ -1,7 +1,5 @@
 """Pseudo boxes from F*, and the priors Psi_y and Psi_v that keep the unreliable ones out."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torchvision.ops import batched_nms
@@ -49,15 +47,3 @@ def is_crowded(found: Detections, boxes: int, classes: int) -> bool:
     """Whether an image has at least `boxes` boxes of one class, or at least `classes` classes."""
     counts = np.unique(found.classes, return_counts=True)[1]
     return len(counts) >= classes or int(counts.max(initial=0)) >= boxes
-
-
-def class_thresholds(pool: Sequence[Detections], allowed: np.ndarray) -> np.ndarray:
-    """(K,) the score of each class's ``allowed[c]``-th best box in the pool; 0 if it has fewer."""
-    scores = np.concatenate([found.scores for found in pool])
-    classes = np.concatenate([found.classes for found in pool])
-    thresholds = np.zeros(len(allowed), scores.dtype)
-    for c, count in enumerate(allowed.tolist()):
-        own = np.sort(scores[classes == c])
-        if count <= len(own):
-            thresholds[c] = own[-count] if count else np.inf
-    return thresholds

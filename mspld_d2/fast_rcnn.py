@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, nms
-from detectron2.modeling import ROI_BOX_HEAD_REGISTRY, ROI_HEADS_REGISTRY
+from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Instances
-from torch import Tensor, nn
+from torch import Tensor
 
 from lowshot_d2.modeling import StandardScoringROIHeads
 from lowshot_d2.structures import UNSURE
@@ -74,21 +73,3 @@ class FastRCNNROIHeads(StandardScoringROIHeads):
                 losses[objects] += F.smooth_l1_loss(own, wanted, reduction="none", beta=beta).sum(1)
             chosen.append(p[hardest(boxes, losses, self.batch_size_per_image)])
         return chosen
-
-
-@ROI_BOX_HEAD_REGISTRY.register()
-class VGGBoxHead(nn.Sequential):
-    """fc6 and fc7 of the timm VGG that MODEL.TIMM.NAME names, on 7 x 7 pooled features."""
-
-    def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
-        vgg: Any = timm.create_model(cfg.MODEL.TIMM.NAME, pretrained=cfg.MODEL.BACKBONE.PRETRAINED)
-        layers: list[nn.Module] = [nn.Flatten()]
-        for convolution in (vgg.pre_logits.fc1, vgg.pre_logits.fc2):
-            linear = nn.Linear(
-                convolution.weight[0].numel(), convolution.out_channels, device="meta"
-            )
-            linear.weight = nn.Parameter(convolution.weight.detach().flatten(1))
-            linear.bias = convolution.bias
-            layers += [linear, nn.ReLU(inplace=True), nn.Dropout(0.5)]
-        super().__init__(*layers)
-        self.output_shape = ShapeSpec(channels=linear.out_features)

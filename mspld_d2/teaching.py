@@ -7,7 +7,7 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from lowshot_d2.data import Record
-from lowshot_d2.structures import Detections, Scored
+from lowshot_d2.structures import Detections, Scored, class_thresholds
 
 from . import curriculum, selection
 from .fusion import fuse
@@ -95,7 +95,7 @@ class Teacher:
             counts = counts * self.boxes / np.maximum(self.images, 1)
         else:
             found = [f.take(np.unique(f.classes, return_index=True)[1]) for f in found]
-        return curriculum.class_thresholds(found, np.ceil(prior.ALLOWANCE * counts).astype(int))
+        return class_thresholds(found, np.ceil(prior.ALLOWANCE * counts).astype(int))
 
     def candidates(self, record: Record, fused: Scored) -> Detections:
         """An image's pseudo boxes before the class thresholds; none if it is too crowded."""

@@ -33,9 +33,9 @@ def test_the_demo_prints_the_table_and_saves_pictures(tmp_path, capsys):
     assert Image.open(pictures[0]).size == (448, 336)
 
 
-def test_a_moved_run_scores_the_same_by_every_route(drawn, tiny_run, tmp_path, capsys, monkeypatch):
+def test_a_moved_run_scores_the_same_by_every_route(drawn, real_run, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("LOWSHOT_CACHE", str(tmp_path / "no cache"))
-    run = shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("stages"))
+    run = shutil.copytree(real_run, tmp_path / "run", ignore=shutil.ignore_patterns("stages"))
     lowshot("predict", run, drawn / "val.json", "--out", tmp_path / "found.json")
     expected = load(run / "results.json")["final"]["AP50"]
     assert expected > 0

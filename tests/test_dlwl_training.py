@@ -8,11 +8,12 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from lowshot_d2.config import load_config
-from lowshot_d2.data import load_boxes
+from lowshot_d2.data import load_boxes, load_tags
 from lowshot_d2.engine.detector import load_detector
+from lowshot_d2.files import read_ragged
 from lowshot_d2.structures import Tags
 
-from .support import TINY, final_weights, load, lowshot
+from .support import TINY, final_weights, load, lowshot, train
 
 SMALL_R50 = [
     *("MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", "[5000.0, 5000.0, 5000.0]"),
@@ -69,13 +70,12 @@ def test_any_mix_of_images_gives_the_same_finite_losses(model, kinds):
     assert any("proposal_generator" in name for name in moved)
 
 
-def test_priors_are_100_score_vectors_an_image(tiny_run, drawn):
-    rows = (drawn / "tags.csv").read_text().splitlines()[1:]
-    with np.load(tiny_run / "stages" / "boxes_only" / "priors.npz") as priors:
-        assert priors["boxes_lengths"].max() == 100
-        assert len(priors["boxes_lengths"]) == 19
-        assert len(priors["scores"]) <= 100 * (len(rows) + 19)
-        assert 2 * len(priors["boxes"]) <= len(priors["scores"])
+def test_priors_are_the_best_detections_with_a_score_for_each_tag(drawn, tmp_path):
+    run = train(drawn, tmp_path, "DLWL.BOOTSTRAP.DETECTIONS", "20", tags=drawn / "tags.csv")
+    boxes, scores = read_ragged(run / "stages" / "boxes_only" / "priors.npz", "boxes", "scores")
+    tags = [len(r["pos_category_ids"]) for r in load_tags(drawn / "tags.csv").records]
+    assert [b.shape for b in boxes] == [(20, 4)] * 19
+    assert [len(s) for s in scores] == [20 * (count + 1) for count in tags]
 
 
 def test_the_papers_recipe_trains_weights_for_detectron2s_stock_model(drawn, tmp_path):
@@ -100,17 +100,13 @@ def test_the_default_recipe_learns_drawn_objects_from_five_boxed_scenes(real_run
 
 
 def test_a_class_that_is_tagged_on_every_image_is_still_learned(drawn, tmp_path):
-    """No tagged image lacks it, so nothing but its boxes can tell it from the background."""
-    rows = (drawn / "tags.csv").read_text().splitlines()
-    (tmp_path / "t.csv").write_text("\n".join(r for r in rows if r.endswith(("tag", "fish"))))
-    data = [
-        "--boxes",
-        drawn / "boxes.json",
-        "--tags",
-        tmp_path / "t.csv",
-        "--val",
-        drawn / "val.json",
-    ]
-    short = ["INPUT.MAX_SIZE_TEST", "336", "SOLVER.MAX_ITER", "150"]
-    lowshot("train", *data, "--out", tmp_path / "run", *short, "MODEL.FROZEN.PRECISION", "float32")
-    assert load(tmp_path / "run" / "results.json")["final"]["per_class"]["fish"]["AP50"] > 70
+    """No tagged image lacks it, so only its boxes can tell it from the background."""
+    header, *rows = (drawn / "tags.csv").read_text().splitlines()
+    starry = {row.partition(",")[0] for row in rows if row.endswith("star")}
+    rows = [row for row in rows if row.partition(",")[0] in starry]
+    (tmp_path / "tags.csv").write_text("\n".join([header, *rows]))
+    data = ["--boxes", drawn / "boxes.json", "--tags", tmp_path / "tags.csv"]
+    short = ["INPUT.MAX_SIZE_TEST", "336", "SOLVER.MAX_ITER", "120", "DLWL.ITER_FACTOR", "1"]
+    run, exact = tmp_path / "run", ["MODEL.FROZEN.PRECISION", "float32"]
+    lowshot("train", *data, "--val", drawn / "val.json", "--out", run, *short, *exact)
+    assert load(run / "results.json")["final"]["per_class"]["star"]["AP50"] > 80

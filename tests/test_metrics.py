@@ -5,6 +5,7 @@ import pytest
 from detectron2.evaluation.pascal_voc_evaluation import voc_eval
 from hypothesis import given
 from hypothesis import strategies as st
+from lvis import LVISEval
 
 from lowshot_d2.data import load_boxes
 from lowshot_d2.errors import InputError
@@ -13,6 +14,7 @@ from lowshot_d2.evaluation import METRICS, evaluate
 from .support import boxed, dump, found, load, lowshot
 
 A, B, FAR = [0, 0, 10, 10], [20, 20, 40, 40], [70, 70, 90, 90]
+NOT_LVIS = [name for name in METRICS if name != "lvis"]
 
 
 def main_score(scores):
@@ -23,14 +25,57 @@ def test_a_worked_example():
     """Right, wrong, a repeat, right: precision 1 at recall 1/3 and 1/2 at recall 2/3."""
     truth = boxed(["cat"], [(A, 0), (B, 0)], [(A, 0)])
     detections = [found((A, 0.9, 0), (FAR, 0.8, 0), (A, 0.7, 0), (B, 0.6, 0)), found()]
-    scores = {name: main_score(evaluate(truth, detections, ["cat"], name)) for name in METRICS}
+    scores = {name: main_score(evaluate(truth, detections, ["cat"], name)) for name in NOT_LVIS}
     assert scores["voc07"] == pytest.approx(100 * (4 * 1 + 3 * 0.5) / 11)
     assert scores["voc12"] == pytest.approx(100 * (1 / 3 + 0.5 / 3))
     assert scores["coco"] == pytest.approx(100 * (34 * 1 + 33 * 0.5) / 101)
-    assert scores["corloc"] == 50
+    assert scores["corloc"] == scores["location"] == 50
+    assert scores["ilsvrc"] == scores["voc12"]
 
 
-@pytest.mark.parametrize("metric", METRICS)
+def test_a_location_is_right_up_to_18_pixels_outside_a_box():
+    truth = boxed(["cat"], [(A, 0)], [(A, 0)], [])
+    near, off = [26, 0, 30, 10], [27, 0, 31, 10]
+    detections = [found((near, 0.5, 0)), found((off, 0.9, 0), (A, 0.8, 0)), found((A, 0.1, 0))]
+    assert evaluate(truth, detections, ["cat"], "location")["mAP"] == pytest.approx(100 * 0.5 / 2)
+
+
+def test_ilsvrc_asks_less_of_small_boxes_and_goes_on_to_a_free_one():
+    """A 10 x 10 box needs an IoU of 0.25; a 60 x 60 one, 0.5."""
+    large, twin = [30, 30, 90, 90], [32, 30, 92, 90]
+    truth = boxed("abc", [(A, 0), (large, 1), (large, 2), (twin, 2)])
+    rows = ([0, 0, 10, 3], 1, 0), ([30, 30, 90, 59], 1, 1), (large, 1, 2), (large, 0.5, 2)
+    scores = evaluate(truth, [found(*rows)], "abc", "ilsvrc", lowshot=["b", "c"])
+    assert [own["mAP"] for own in scores["per_class"].values()] == [100, 0, 100]
+    assert (scores["mAP lowshot"], scores["mAP highshot"]) == (50, 100)
+
+
+def test_lvis_ap_equals_lvis(real_data, tmp_path, capsys):
+    path, rng = real_data / "lvis" / "lvis_val_100.json", np.random.default_rng(0)
+    truth = load(path)
+    rows = [
+        {**a, "bbox": (a["bbox"] * rng.uniform(0.9, 1.1, 4)).tolist(), "score": rng.random()}
+        for a in truth["annotations"] * 2
+    ]
+    rows += [
+        {"image_id": image["id"], "category_id": c, "bbox": [5, 5, 50, 50], "score": rng.random()}
+        for image in truth["images"]
+        for c in [*image["neg_category_ids"], rows[0]["category_id"]]
+    ]
+    rows = [{key: row[key] for key in ("image_id", "category_id", "bbox", "score")} for row in rows]
+    lowshot("eval", path, dump(tmp_path / "d.json", rows), "--json")
+    ours, reference = json.loads(capsys.readouterr().out), LVISEval(str(path), rows, "bbox")
+    reference.run()
+    expected = {
+        name: 100 * v for name, v in reference.results.items() if name[:2] == "AP" and v >= 0
+    }
+    assert {name: ours[name] for name in expected} == pytest.approx(expected)
+    assert "APf" in expected
+    lowshot("eval", path, dump(tmp_path / "d.json", []), "--json")
+    assert json.loads(capsys.readouterr().out)["AP"] == 0
+
+
+@pytest.mark.parametrize("metric", NOT_LVIS)
 def test_no_detections_score_0_and_the_truth_100(metric):
     truth = boxed(["cat", "dog", "absent"], [(A, 0), (B, 1)], [(B, 0, False, True)])
     assert main_score(evaluate(truth, [found(), found()], ["cat"], metric)) == 0
@@ -56,6 +101,7 @@ def test_coco_ap_equals_pycocotools(real_data, tmp_path, capsys, ids):
     documents = [load(path) for path in (real_data / "coco-eval").glob("*.json")]
     truth, rows = sorted(documents, key=lambda document: isinstance(document, list))
     if ids != "as they are":
+        truth["images"].sort(key=lambda image: image["id"])  # the order settles equal scores
         new = {x["id"]: n if ids == "from 0" else f"p{n}" for n, x in enumerate(truth["images"])}
         for image in truth["images"]:
             image["id"] = new[image["id"]]

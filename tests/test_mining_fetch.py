@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.yfcc import key_of, path_of, row, url_of
 from dlwl_d2.mining import download, pool
 from dlwl_d2.mining.workspace import batched_by_key
 
+from .loopback import serve
 from .support import dump, load, lowshot, photo
-from .yfcc import key_of, path_of, row, serve, url_of
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ from lvis import LVIS
 from PIL import Image
 
 from benchmarks.edits import EDITS
+from benchmarks.yfcc import key_of, path_of, row, url_of
 from dlwl_d2.mining.dedup import signatures
 from dlwl_d2.mining.settings import Settings
 from lowshot_d2.data import load_boxes, load_tags
@@ -25,7 +26,6 @@ from lowshot_d2.data.images import read_image
 from lowshot_d2.files import write_json
 
 from .support import dump, load, lowshot, train
-from .yfcc import key_of, path_of, row, url_of
 
 ROOT = Path(__file__).parents[1]
 BY_ID, MIRRORED, SMALLER, BROKEN = 100, 101, 102, 103

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.yfcc import key_of, row
 from dlwl_d2.mining import metadata
 from dlwl_d2.mining.settings import Settings
 from dlwl_d2.mining.tag_scan import matching_tags
 from dlwl_d2.mining.vocabulary import load_vocabulary, normalised
 
 from .support import dump, load, lowshot
-from .yfcc import key_of, row
 
 CATEGORIES = [
     {"id": 5, "name": "alarm_clock", "synonyms": ["alarm_clock"], "frequency": "r"},

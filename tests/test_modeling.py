@@ -69,7 +69,7 @@ def test_pooling_by_products_equals_roi_align(seed, cells_in_a_bin):
     torch.manual_seed(seed)
     maps, corners = torch.randn(1, 2, 20, 24), 1 + 6 * torch.rand(5, 2)
     boxes = torch.cat([corners, corners + 4 * cells_in_a_bin], 1)
-    expected = roi_align(maps, [boxes], 4, aligned=True)
+    expected = roi_align(maps, [boxes], 4, sampling_ratio=cells_in_a_bin, aligned=True)
     weights = grid_weights(boxes, 20, 24, grid=4, context=1)
     own = pool_own(maps.repeat(5, 1, 1, 1), *weights)
     for pooled in (own, pool_shared(maps[0].transpose(0, 1), *weights)):

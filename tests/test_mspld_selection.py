@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowshot_d2.structures import Scored
+from lowshot_d2.structures import Scored, class_thresholds
 from mspld_d2 import curriculum
 from mspld_d2.fusion import best_class_boxes, fuse
 from mspld_d2.selection import class_costs, image_loss, pace_thresholds, select
@@ -112,4 +112,4 @@ def test_four_boxes_of_a_class_or_four_classes_are_a_crowd(classes, crowded):
 
 def test_a_class_threshold_is_its_kth_best_score():
     pool = [found((A, 0.5, 0), (B, 0.25, 0), (A, 0.5, 1)), found((A, 0.75, 0), (A, 0.5, 2))]
-    assert curriculum.class_thresholds(pool, np.array([2, 2, 0])).tolist() == [0.5, 0, math.inf]
+    assert class_thresholds(pool, np.array([2, 2, 0])).tolist() == [0.5, 0, math.inf]

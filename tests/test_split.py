@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lowshot_d2.data import load_boxes, load_images, load_tags
 from lowshot_d2.data.dataset import classes_of
-from lowshot_d2.data.split import as_tags, split_shots
+from lowshot_d2.data.split import as_tags, lowshot_classes, sample, split_shots
 
 from .support import boxed
 
@@ -52,3 +53,19 @@ def test_the_files_are_the_same_in_every_process(voc, tmp_path):
     assert (len(few.records), len(pool.records)) == (60, 540)
     assert names(load_tags(out / "tags.csv", few.classes)) == names(pool)
     assert not set(names(few)) & set(names(pool))
+
+
+@pytest.mark.parametrize("shots", [0, 1, 2])
+def test_lowshot_classes_keep_n_images_and_the_others_all_that_show_none_of_them(shots):
+    dataset = boxed("ab", *[[(BOX, 0), (BOX, 1)]] * 4, *[[(BOX, 1)]] * 3, [(BOX, 0, False, True)])
+    strong, weak = split_shots(dataset, shots, 0, ["a"])
+    assert sorted(map(len, map(classes_of, strong.records))) == [1] * 3 + [2] * shots
+    assert all(0 in classes_of(record) for record in weak.records)
+
+
+def test_drawn_classes_and_samples_do_not_depend_on_order():
+    assert len(drawn := lowshot_classes("abcdef", [], 3, 0)) == 3
+    assert drawn == lowshot_classes("fedcba", [], 3, 0) != lowshot_classes("abcdef", [], 3, 1)
+    records = boxed("a", *[[]] * 20).records
+    assert sample(records, 5, 0) == sample(records[::-1], 5, 0)[::-1]
+    assert all(record in sample(records, 9, 0) for record in sample(records, 5, 0))

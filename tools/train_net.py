@@ -8,12 +8,13 @@ from lowshot_d2.errors import InputError, exit_on_user_error, require_detectron2
 with exit_on_user_error():
     require_detectron2()
 
-from detectron2.engine import default_argument_parser, launch
+from detectron2.engine import default_argument_parser
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
 from lowshot_d2.config import load_config
 from lowshot_d2.engine import pipeline
+from lowshot_d2.engine.launch import launch
 from lowshot_d2.engine.run_folder import RunFolder
 from lowshot_d2.evaluation.tables import side_by_side
 
@@ -32,4 +33,5 @@ def main(args: Namespace) -> None:
 
 if __name__ == "__main__":
     args = default_argument_parser().parse_args()
-    launch(main, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,))
+    with exit_on_user_error():
+        launch(main, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, args)

@@ -26,6 +26,7 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
     index = ClassIndex()
     positions: dict[str, int] = {}
     category_ids: dict[int, Any] = {}
+    frequencies: dict[int, str] = {}
     records: dict[str, Record] = {}
     names: dict[Path, str | None] = {}
     notes: Counter[str] = Counter()
@@ -41,7 +42,11 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
             if positions.setdefault(id_key(category["id"]), position) != position:
                 raise ValueError(f"two categories have the id {category['id']!r}")
             category_ids.setdefault(position, category["id"])
+            frequencies.setdefault(position, category.get("frequency"))
 
+        is_lvis = set(frequencies.values()) <= {"r", "c", "f"} and all(
+            "neg_category_ids" in image for image in document["images"]
+        )
         for number, image in enumerate(document["images"]):
             place = f"images[{number}]"
             size = float(image.get("height") or 0), float(image.get("width") or 0)
@@ -53,6 +58,11 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
                 raise ValueError(f"two images have the id {image['id']!r}")
             if labels == "boxes":
                 record["annotations"] = []
+                if is_lvis:
+                    record["lvis"] = {
+                        key: [_lookup(positions, c, "category") for c in image.get(key, ())]
+                        for key in ("neg_category_ids", "not_exhaustive_category_ids")
+                    }
             elif labels == "tags":
                 tags = [_lookup(positions, c, "category") for c in image["pos_category_ids"]]
                 set_tags(record, dict.fromkeys(tags, 0))
@@ -71,9 +81,11 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
     if labels == "boxes":
         for record in records.values():
             clean_boxes(record, notes)
-    return Dataset(
-        str(path), list(records.values()), index.names, list(category_ids.values()), notes=notes
-    )
+    ids = list(category_ids.values())
+    dataset = Dataset(str(path), list(records.values()), index.names, ids, notes=notes)
+    if is_lvis:
+        dataset.metric, dataset.frequencies = "lvis", list(frequencies.values())
+    return dataset
 
 
 def id_key(value: Any) -> str:

@@ -42,6 +42,8 @@ class Dataset:
     """The metric by which data in this format is usually scored."""
     notes: Counter[str] = field(default_factory=Counter)
     """How often each repair was made while reading."""
+    frequencies: list[str] = field(default_factory=list)
+    """LVIS's "r", "c" or "f" for each class. Its records hold their class lists in ``lvis``."""
 
     def __post_init__(self) -> None:
         if len(self.classes) > MAX_CLASSES:
@@ -57,7 +59,7 @@ class Dataset:
         return replace(self, records=list(records))
 
     def without_labels(self) -> "Dataset":
-        keys = ("file_name", "image_id", "height", "width", "digest")
+        keys = ("file_name", "image_id", "height", "width", "digest", "thumbnail")
         records = [{k: r[k] for k in keys if k in r} for r in self.records]
         return replace(self, records=records, notes=Counter())
 
@@ -78,7 +80,9 @@ class Dataset:
             return record
 
         records = [renumber(r) for r in self.records]
-        return replace(self, records=records, classes=list(classes), category_ids=[])
+        return replace(
+            self, records=records, classes=list(classes), category_ids=[], frequencies=[]
+        )
 
 
 class PartlyUsable(InputError):

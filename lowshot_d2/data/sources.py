@@ -9,6 +9,7 @@ from detectron2.structures import BoxMode
 
 from ..errors import InputError, listing
 from ..files import read_text
+from .builtin import resolved
 from .coco import read_coco
 from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
 from .images import images_under, is_image, locate
@@ -25,7 +26,7 @@ def load_boxes(source: Source, images: Path | None = None, split: str = "train")
     Args:
         split: "train" or "val", for a ``data.yaml``, which names both.
     """
-    if source in DatasetCatalog:
+    if (source := resolved(source)) in DatasetCatalog:
         return _from_catalog(str(source), "annotations")
     path = _existing(source)
     if path.suffix.lower() == ".json":
@@ -46,7 +47,7 @@ def load_tags(
     source: Source, classes: Sequence[str] | None = None, images: Path | None = None
 ) -> Dataset:
     """TAGS: a CSV file, a folder of class folders, or COCO JSON with ``pos_category_ids``."""
-    if source in DatasetCatalog:
+    if (source := resolved(source)) in DatasetCatalog:
         dataset = _from_catalog(str(source), "pos_category_ids")
     elif (path := _existing(source)).is_dir():
         dataset = read_tag_folder(path, classes)
@@ -59,7 +60,7 @@ def load_tags(
 
 def load_images(source: Source, images: Path | None = None, split: str = "train") -> Dataset:
     """IMAGES: an image, a folder, a glob, a text list of paths, or DATA without its labels."""
-    if source in DatasetCatalog:
+    if (source := resolved(source)) in DatasetCatalog:
         return _from_catalog(str(source), None)
     path = Path(source).expanduser()
     if not path.exists() and glob.has_magic(str(path)):

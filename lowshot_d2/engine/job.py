@@ -76,7 +76,8 @@ class Job:
             self._caches[key].fill(self.data.all_records, model.encode)
         detector = Detector(cfg, model, self._caches[key].read if key in self._caches else None)
         if not model.is_calibrated():
-            sample = self.data.boxed[:: -(-len(self.data.boxed) // CALIBRATION_IMAGES)]
+            images = self.data.boxed or self.data.tagged
+            sample = images[:: -(-len(images) // CALIBRATION_IMAGES)]
             mapper = Mapper(cfg, detector.mapper.frozen_step, detector.mapper.features)
             model.calibrate(map(mapper.for_test, sample))
         return detector
@@ -132,7 +133,7 @@ class Job:
             metric = self.cfg.TEST.METRIC or val.metric
             path = stored.with_suffix(f".{metric}.json")
             if not path.exists():
-                write_json(path, evaluate(val, found, self.data.classes, metric))
+                write_json(path, evaluate(val, found, self.data.classes, metric, self.data.lowshot))
             self.scores[name] = read_json(path)
         for entry in self.stages:
             if entry["name"] == stage:

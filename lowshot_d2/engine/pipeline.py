@@ -23,7 +23,7 @@ from ..errors import InputError
 from ..evaluation import METRICS, evaluate
 from ..evaluation.tables import Scores
 from ..files import exclusive
-from ..methods import method_for
+from ..methods import installed_methods, method_for
 from ..parallel import keep_freed_memory, map_images_on_all_ranks
 from ..progress import say
 from . import weights
@@ -45,16 +45,20 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
     cfg, run = cfg.clone(), RunFolder(cfg.OUTPUT_DIR)
     cfg.defrost()
     check_config(cfg)
+    if cfg.SEED < 0:  # detectron2's "any seed"; once drawn, it belongs to the run
+        seed = run.read_config().SEED if run.config.exists() else secrets.randbelow(2**31)
+        cfg.SEED = comm.all_gather(seed)[0]
     survey = Survey(cfg)
     if survey.problems:
         raise InputError("\n".join(map(str, survey.problems)))
     data = survey.data
     say("\n".join([*survey.note_lines(most=3), data.summary()]))
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
-    if cfg.SEED < 0:  # detectron2's "any seed"; once drawn, it belongs to the run
-        seed = run.read_config().SEED if run.config.exists() else secrets.randbelow(2**31)
-        cfg.SEED = comm.all_gather(seed)[0]
-    method = method_for(bool(cfg.DATASETS.TAGS), bool(cfg.DATASETS.UNLABELED))
+    sets = cfg.DATASETS
+    method = method_for(bool(sets.TAGS or data.tagged), bool(sets.UNLABELED or data.unlabeled))
+    method = next((m for m in installed_methods() if m.name.upper() == cfg.METHOD), method)
+    if not data.boxed and (not method or method.pool != "TAGS"):
+        raise InputError("Unlabelled images need boxed ones. Give --boxes, or train on tags alone.")
     if method:
         if not data.pool:
             raise InputError(
@@ -97,13 +101,14 @@ def test(cfg: CfgNode, resume: bool) -> dict[str, Scores]:
     else:
         named_by = [load_boxes(name, images) for name in cfg.DATASETS.TRAIN] or truths.values()
         classes = ClassIndex(name for dataset in named_by for name in dataset.classes).names
+    lowshot = run.read_manifest()["lowshot_classes"] if is_run else cfg.DATASETS.SPLIT.CLASSES
     source = str(run.model) if resume else cfg.MODEL.WEIGHTS
     detector = trained_detector(cfg, len(classes), source)
     scores = {}
     for name, truth in truths.items():
         found = map_images_on_all_ranks(detector.detect, truth.records, "Detecting")
         if comm.is_main_process():
-            scores[Path(name).name] = evaluate(truth, found, classes, cfg.TEST.METRIC)
+            scores[Path(name).name] = evaluate(truth, found, classes, cfg.TEST.METRIC, lowshot)
     return scores
 
 
@@ -127,8 +132,14 @@ def check_config(cfg: CfgNode) -> None:
     require_choice("DATALOADER.SAMPLER_TRAIN", cfg.DATALOADER.SAMPLER_TRAIN, samplers)
     require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "AdamW"])
     require_choice("TEST.METRIC", cfg.TEST.METRIC, ["", *METRICS])
-    if solver.IMS_PER_BATCH < 1 or solver.IMS_PER_BATCH % comm.get_world_size():
-        raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
+    require_choice("METHOD", cfg.METHOD, ["", *(m.name.upper() for m in installed_methods())])
+    require_choice("DATASETS.SPLIT.POOL", cfg.DATASETS.SPLIT.POOL, ["tags", "counts", "nothing"])
+    parts = comm.get_world_size() * solver.ACCUMULATE
+    if min(solver.IMS_PER_BATCH, parts) < 1 or solver.IMS_PER_BATCH % parts:
+        raise InputError(
+            "SOLVER.IMS_PER_BATCH must be a multiple of SOLVER.ACCUMULATE times the number of "
+            "processes."
+        )
     if solver.MAX_ITER < 0 or solver.CHECKPOINT_PERIOD < 1 or cfg.DATALOADER.POOL_SHARE > 1:
         raise InputError(
             "SOLVER.MAX_ITER must be 0 or more, SOLVER.CHECKPOINT_PERIOD 1 or more, "

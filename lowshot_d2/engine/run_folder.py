@@ -92,6 +92,7 @@ class RunFolder:
             "method": method,
             "classes": data.classes,
             "category_ids": data.category_ids,
+            "lowshot_classes": data.lowshot,
             "threshold": DEFAULT_THRESHOLD,
             "data": data.digests(),
         }

@@ -1,12 +1,11 @@
 """One stage of a run: one model, trained on one set of records, resumable at any checkpoint."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import AMPTrainer, HookBase, SimpleTrainer, default_writers, hooks
+from detectron2.engine import HookBase, default_writers, hooks
 from detectron2.solver import build_lr_scheduler, build_optimizer
 from detectron2.utils import comm
 from torch import nn
@@ -16,6 +15,7 @@ from ..data import Mapper, Record, build_train_loader
 from ..errors import listing
 from ..progress import progress
 from . import weights
+from .trainer import Trainer
 
 LOG_PERIOD = 20
 
@@ -49,10 +49,10 @@ def train_stage(
         return
     saved = weights.load(checkpoint) if checkpoint.exists() else None
     start = saved["trainer"]["iteration"] + 1 if saved else 0
-    batches = _Remembering(build_train_loader(cfg, mapper, boxed, pool, start))
+    batches = build_train_loader(cfg, mapper, boxed, pool, start)
     optimizer = _build_optimizer(cfg, model)
     use_amp = cfg.SOLVER.AMP.ENABLED and cfg.MODEL.DEVICE != "cpu"
-    trainer = (AMPTrainer if use_amp else SimpleTrainer)(_on_all_ranks(model), batches, optimizer)
+    trainer = Trainer(_on_all_ranks(model), batches, optimizer, cfg.SOLVER.ACCUMULATE, use_amp)
     trainer.register_hooks([hooks.LRScheduler(optimizer, build_lr_scheduler(cfg, optimizer))])
     trainer.register_hooks([_EachStep(cfg, model, checkpoint, title)])
     if comm.is_main_process():
@@ -66,7 +66,7 @@ def train_stage(
     except FloatingPointError:
         raise FloatingPointError(
             f"{title}: the loss is not finite at step {trainer.iter}, on these images:"
-            f"{listing(batches.file_names, most=64)}\n"
+            f"{listing(trainer.file_names, most=64)}\n"
             "Check their labels, or train into a new folder with a lower SOLVER.BASE_LR."
         ) from None
     if comm.is_main_process():
@@ -89,19 +89,6 @@ def _on_all_ranks(model: nn.Module) -> nn.Module:
         return model
     # A batch of tagged images leaves the proposal generator and the box regressor unused.
     return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
-
-
-class _Remembering:
-    """Passes batches on, and keeps the last one's file names."""
-
-    def __init__(self, batches: Iterable[list[dict[str, Any]]]) -> None:
-        self.batches = iter(batches)  # now, since starting a loader draws a random number
-        self.file_names: list[str] = []
-
-    def __iter__(self) -> Iterator[list[dict[str, Any]]]:
-        for batch in self.batches:
-            self.file_names = [item["file_name"] for item in batch]
-            yield batch
 
 
 class _EachStep(HookBase):

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from ..data import Dataset, Record, check_images, load_boxes, load_images, load_tags
 from ..data.copies import copies_of
 from ..data.dataset import ClassIndex, PartlyUsable, classes_of, set_tags
+from ..data.split import as_tags, lowshot_classes, sample, split_shots
 from ..errors import InputError, listing
 from ..evaluation.metrics import class_positions
 from .training_data import TrainingData
@@ -25,8 +26,8 @@ class Survey:
 
     def __init__(self, cfg: CfgNode) -> None:
         sources = cfg.DATASETS
-        if not sources.TRAIN:
-            raise InputError("There is no boxed data. Give --boxes, or DATASETS.TRAIN.")
+        if not (sources.TRAIN or sources.TAGS):
+            raise InputError("There is no labelled data. Give --boxes or --tags (DATASETS.TRAIN).")
         if len(sources.TEST) > 1:
             raise InputError(
                 "DATASETS.TEST names several sets. Give one; `lowshot eval` does more."
@@ -39,9 +40,28 @@ class Survey:
         classes = ClassIndex(name for dataset in boxed_sets for name in dataset.classes).names
         boxed = [r for dataset in boxed_sets for r in dataset.with_classes(classes).records]
         tag_sets = self._read(sources.TAGS, partial(load_tags, classes=classes))
-        tagged = _merge_copies([r for dataset in tag_sets for r in dataset.records if classes])
-        pools = self._read(sources.UNLABELED, load_images)
-        unlabeled = list({r["digest"]: r for dataset in pools for r in dataset.records}.values())
+        if not sources.TRAIN:
+            classes = sorted(ClassIndex(n for dataset in tag_sets for n in dataset.classes).names)
+            tag_sets = [dataset.with_classes(classes) for dataset in tag_sets]
+        tagged = [r for dataset in tag_sets for r in dataset.records if classes]
+        unlabeled = [r for d in self._read(sources.UNLABELED, load_images) for r in d.records]
+        split, lowshot = sources.SPLIT, []
+        unlabeled = sample(unlabeled, split.MAX_NOISE, cfg.SEED)
+        if split.SHOTS >= 0 and classes:
+            lowshot = lowshot_classes(classes, split.CLASSES, split.NUM_CLASSES, split.CLASS_SEED)
+            few, rest = split_shots(Dataset("", boxed, classes), split.SHOTS, cfg.SEED, lowshot)
+            boxed, rest = (
+                few.records,
+                rest.with_records(sample(rest.records, split.MAX_POOL, cfg.SEED)),
+            )
+            if split.POOL == "nothing":
+                unlabeled = rest.without_labels().records + unlabeled
+            else:
+                tagged = as_tags(rest, split.POOL == "counts").records + tagged
+        tagged, unlabeled = (
+            _merge_copies(tagged),
+            list({r["digest"]: r for r in unlabeled}.values()),
+        )
         val = next(iter(self._read(sources.TEST, partial(load_boxes, split="val"))), None)
 
         if val:
@@ -55,7 +75,8 @@ class Survey:
         boxed = self._without(boxed, pending, "images without boxes count as the pool's")
         if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             boxed = [record for record in boxed if classes_of(record)]
-        if boxed_sets and not any(not a["iscrowd"] for r in boxed for a in r["annotations"]):
+        wants_boxes = boxed_sets and (split.SHOTS or lowshot)
+        if wants_boxes and not any(not a["iscrowd"] for r in boxed for a in r["annotations"]):
             remedy = "Give boxed images that are not also in the validation set."
             names = ", ".join(sources.TRAIN)
             self.problems.append(InputError(f"{names} leaves no box to train on. {remedy}"))
@@ -65,7 +86,7 @@ class Survey:
 
         own_ids = next((d.category_ids for d in boxed_sets[:1] if d.classes == classes), [])
         ids = own_ids or list(range(1, len(classes) + 1))
-        self.data = TrainingData(classes, ids, boxed, tagged, unlabeled, val)
+        self.data = TrainingData(classes, ids, boxed, tagged, unlabeled, val, lowshot)
 
     def note_lines(self, most: int) -> list[str]:
         return [note + listing(files, most) if most else note for note, files in self.notes]

@@ -21,6 +21,8 @@ class TrainingData:
     tagged: list[Record]
     unlabeled: list[Record]
     val: Dataset | None
+    lowshot: list[str]
+    """The classes that a split left few boxes of, unless that is all of them."""
 
     @property
     def all_records(self) -> list[Record]:

@@ -15,7 +15,10 @@ from ..data.dataset import Dataset
 from ..structures import Detections
 
 
-def coco_ap(truth: Dataset, detections: Sequence[Detections]) -> dict[str, np.ndarray]:
+def documents(
+    truth: Dataset, detections: Sequence[Detections]
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The truth as a COCO dictionary, and the detections as its results."""
     # Fresh ids: pycocotools miscounts an annotation whose id is 0, or is repeated.
     document = coco_document(replace(truth, category_ids=[]))
     for annotation in document["annotations"]:
@@ -26,12 +29,22 @@ def coco_ap(truth: Dataset, detections: Sequence[Detections]) -> dict[str, np.nd
             row = {"id": len(rows) + 1, "image_id": image["id"], "category_id": category + 1}
             box = [x0, y0, x1 - x0, y1 - y0]
             rows.append({**row, "bbox": box, "area": box[2] * box[3], "score": score})
+    return document, rows
+
+
+def coco_ap(truth: Dataset, detections: Sequence[Detections]) -> dict[str, np.ndarray]:
+    document, rows = documents(truth, detections)
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(_index(document), _index({**document, "annotations": rows}), "bbox")
         scorer.params.maxDets = [100]
         scorer.evaluate()
         scorer.accumulate()
-    precision = scorer.eval["precision"][..., 0].mean(1)  # (IoU, class, area)
+    return named_scores(scorer.eval["precision"][..., 0])
+
+
+def named_scores(precision: np.ndarray) -> dict[str, np.ndarray]:
+    """From the (IoU, recall, class, area) table of pycocotools and lvis."""
+    precision = precision.mean(1)
     precision[precision < 0] = np.nan
     by_area = dict(zip(["AP", "APs", "APm", "APl"], precision.mean(0).T, strict=True))
     return {"AP50": precision[0, :, 0], "AP": by_area["AP"], "AP75": precision[5, :, 0], **by_area}

@@ -11,6 +11,8 @@ from ..data.dataset import ClassIndex, Dataset
 from ..errors import InputError
 from ..structures import Detections
 from .coco import coco_ap
+from .loose import ilsvrc_ap, location_ap
+from .lvis import lvis_ap
 from .voc import corloc, voc_ap
 
 Metric = Callable[[Dataset, Sequence[Detections]], dict[str, np.ndarray]]
@@ -21,16 +23,26 @@ METRICS: dict[str, Metric] = {
     "voc07": partial(voc_ap, eleven_points=True),
     "voc12": partial(voc_ap, eleven_points=False),
     "corloc": corloc,
+    "lvis": lvis_ap,
+    "location": location_ap,
+    "ilsvrc": ilsvrc_ap,
 }
 
 
 def evaluate(
-    truth: Dataset, detections: Sequence[Detections], classes: Sequence[str], metric: str = ""
+    truth: Dataset,
+    detections: Sequence[Detections],
+    classes: Sequence[str],
+    metric: str = "",
+    lowshot: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Score each record's detections, whose classes are positions in `classes`.
 
     Classes are matched by name. One that only the truth has scores 0; one that it lacks, or of
     which it has no box, is left out.
+
+    Args:
+        lowshot: classes whose main scores are also given apart from the others'.
 
     Returns:
         The metric's name, each of its scores in percent as the mean over classes, and "per_class".
@@ -38,6 +50,12 @@ def evaluate(
     metric = metric or truth.metric
     require_choice("The metric", metric, list(METRICS))
     scores = METRICS[metric](truth, renumbered(truth, detections, classes))
+    if lowshot:
+        index = ClassIndex(lowshot)
+        is_few = np.array([index.find(name) is not None for name in truth.classes])
+        for name in list(scores)[:2]:
+            scores[f"{name} lowshot"] = np.where(is_few, scores[name], np.nan)
+            scores[f"{name} highshot"] = np.where(is_few, np.nan, scores[name])
     present = {name: ~np.isnan(values) for name, values in scores.items()}
     means = {k: 100 * float(v[present[k]].mean()) for k, v in scores.items() if present[k].any()}
     per_class = {

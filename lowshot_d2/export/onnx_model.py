@@ -129,7 +129,9 @@ def export_onnx(run: RunFolder, out: Path) -> None:
 def _trace(detector: Detector) -> Any:
     opset18: Any = import_module("onnxscript").opset18
 
-    def resize_bicubic(x: Any, output_size: list[int], align_corners: bool = False) -> Any:
+    def resize_bicubic(
+        x: Any, output_size: list[int], align_corners: bool, scale_factors: Any = None
+    ) -> Any:
         """torch's antialiased filter, which a ViT resizes its position embedding with."""
         sizes = opset18.Concat(*(opset18.Reshape(side, [1]) for side in output_size), axis=0)
         options = {"mode": "cubic", "antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}

@@ -6,6 +6,7 @@ from .factorised_heads import FactorisedROIHeads
 from .frozen_rcnn import FrozenRCNN
 from .scoring import ScoringROIHeads, StandardScoringROIHeads
 from .timm_backbone import TimmBackbone
+from .vgg_head import VGGBoxHead
 
 __all__ = [
     "AffinityProposer",
@@ -14,4 +15,5 @@ __all__ = [
     "ScoringROIHeads",
     "StandardScoringROIHeads",
     "TimmBackbone",
+    "VGGBoxHead",
 ]

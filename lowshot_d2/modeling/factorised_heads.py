@@ -82,13 +82,12 @@ class FactorisedROIHeads(ScoringROIHeads):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         heads = cfg.MODEL.ROI_HEADS
-        limits = heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
         return {
             **super().from_config(cfg),
             **{key.lower(): value for key, value in cfg.MODEL.FACTORISED.items()},
             "in_feature": heads.IN_FEATURES[0],
             "shape": input_shape[heads.IN_FEATURES[0]],
-            "test_limits": TestLimits(*limits),
+            "test_limits": TestLimits.of(cfg),
             "precision": frozen_precision(cfg),
         }
 
@@ -105,6 +104,12 @@ class FactorisedROIHeads(ScoringROIHeads):
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
         scored = zip(self.score(features, self.refine(features, proposals)), proposals, strict=True)
         return [self.select(s, p.image_size)[0] for s, p in scored], {}
+
+    @torch.no_grad()
+    def keep_boxes(self) -> None:
+        """Have it leave proposals where they are, for training that has no box to regress to."""
+        for parameter in self.localiser[-1].parameters():
+            parameter[:4] = 0
 
     def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Prediction:
         boxes = [p.proposal_boxes.tensor for p in proposals]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.modeling import ROI_HEADS_REGISTRY, GeneralizedRCNN, ROIHeads, StandardROIHeads
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from detectron2.structures import Instances
@@ -16,6 +17,13 @@ class TestLimits(NamedTuple):
     min_score: float
     nms_iou: float
     most: int
+
+    @staticmethod
+    def of(cfg: CfgNode) -> "TestLimits":
+        heads = cfg.MODEL.ROI_HEADS
+        return TestLimits(
+            heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+        )
 
 
 class ScoringROIHeads(ROIHeads):

@@ -112,10 +112,14 @@ def _modules_in_order(module: nn.Module, path: str = "") -> list[tuple[str, nn.M
 
 
 def _create(name: str, **options: Any) -> tuple[Any, bool]:
-    """The model, and whether it took an option that frees it from its pretraining size."""
-    for sizing in ({"dynamic_img_size": True}, {"strict_img_size": False}):
+    """The model, and whether an option has freed it from its pretraining size."""
+    dynamic, loose = {"dynamic_img_size": True}, {"strict_img_size": False}
+    for sizing in (dynamic | loose, dynamic, loose):
         with suppress(TypeError):
-            return timm.create_model(name, features_only=True, **sizing, **options), True
+            model = timm.create_model(name, features_only=True, **sizing, **options)
+            # Some models accept any option and ignore it.
+            taken = (getattr(m, k, None) is v for m in model.modules() for k, v in sizing.items())
+            return model, any(taken)
     return timm.create_model(name, features_only=True, **options), False
 
 

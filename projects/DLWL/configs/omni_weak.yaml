@@ -1,0 +1,3 @@
+_BASE_: dlwl.yaml
+DLWL:
+  METHOD: omni-weak

@@ -1,0 +1,11 @@
+# The default recipe for tags alone.
+_BASE_: dlwl.yaml
+DLWL:
+  FIXED_COUNT: 1.5
+  UNPICKED: background
+  TAGS_ALONE:
+    PROPOSALS: SimilarityProposer
+    WSDDN: FrozenWSDDNROIHeads
+    WSDDN_ITER_FACTOR: 0.25
+    FINAL_ITER_FACTOR: 0.4
+    FINAL_COUNT: 1.1

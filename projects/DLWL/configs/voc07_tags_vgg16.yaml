@@ -1,0 +1,32 @@
+# Tags alone (Section 4.4): WSDDN and DLWL on unsupervised proposals, then Faster R-CNN.
+VERSION: 2
+SEED: 0
+MODEL:
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE: {NAME: build_timm_backbone, FREEZE_AT: 2}
+  TIMM: {NAME: vgg16.tv_in1k}
+  PROPOSAL_GENERATOR: {NAME: DLWLRPN}
+  RPN: {IN_FEATURES: [out0]}
+  ROI_HEADS:
+    NAME: DLWLROIHeads
+    IN_FEATURES: [out0]
+    SCORE_THRESH_TEST: 0.001
+    NMS_THRESH_TEST: 0.3
+  ROI_BOX_HEAD: {NAME: VGGBoxHead, POOLER_RESOLUTION: 7}
+DATASETS:
+  TRAIN: [voc_2007_trainval]
+  TEST: [voc_2007_test]
+  SPLIT: {SHOTS: 0}
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 2000
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TRAIN: [480, 576, 688, 864, 1200]
+  MAX_SIZE_TRAIN: 2000
+  MIN_SIZE_TEST: 688
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.005
+  MAX_ITER: 0
+  AUTO_ITER: {SCALE: 20.0, POWER: 1.0}  # 20 epochs, the last ten at a tenth of the rate
+  STEPS: [0.5]
