@@ -32,7 +32,7 @@ setup(
     ],
     extras_require={
         "proposals": ["opencv-contrib-python-headless"],
-        "onnx": ["onnx", "onnxscript"],
+        "onnx": ["onnx", "onnxruntime", "onnxscript"],
         "mining": ["faiss-cpu", *MINING],
         "mining-gpu": ["faiss-gpu", *MINING],
         "cluster": ["dask[distributed]"],
@@ -40,7 +40,6 @@ setup(
             "hypothesis~=6.100",
             "import-linter~=2.0",
             "mypy~=2.5",
-            "onnxruntime",
             "playwright",
             "pytest~=9.0",
             "ruff~=0.17.8",

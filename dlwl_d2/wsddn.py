@@ -125,9 +125,10 @@ class WSDDNROIHeads(TwoStreamHeads):
 
 @ROI_HEADS_REGISTRY.register()
 class FrozenWSDDNROIHeads(TwoStreamHeads):
-    """For `FrozenRCNN`: each patch has a score for each class, which boxes and frames average."""
+    """For `FrozenRCNN`: one cosine classifier on a box's mean feature feeds both streams."""
 
     GAIN = 20.0
+    PRIOR = 3.0  # the weight of what is known about a box without its class
     GRID = 9  # over the context; the middle five bins are the box
 
     @configurable
@@ -145,13 +146,14 @@ class FrozenWSDDNROIHeads(TwoStreamHeads):
     def logits(self, features: dict[str, Tensor], proposals: Instances) -> tuple[Tensor, Tensor]:
         maps = features[self.in_feature][0]
         patches = patches_of(maps, proposals.image_size, self.stride, torch.float32)
-        scores = self.GAIN * F.linear(patches.flatten(0, 1), F.normalize(self.prototypes))
         boxes = proposals.proposal_boxes.tensor / self.stride
         rows, columns = grid_weights(boxes, len(patches), patches.shape[1], self.GRID, CONTEXT)
         box = region(rows, columns, F.pad(rows.new_ones(5), (2, 2)))
         frame = region(rows, columns, rows.new_ones(self.GRID)) - box
-        inside = F.normalize(box, p=1) @ scores
-        # A part of an object leaves evidence in its frame, and a loose box dilutes its own.
-        evidence = scores.softmax(1) * scores.sigmoid()
-        contrast = F.normalize(box, p=1) @ evidence - 2 * frame @ evidence / (self.GRID**2 - 25)
-        return inside, self.GAIN * contrast
+        inside, around = F.normalize(torch.stack([box, frame]) @ patches.flatten(0, 1), dim=2)
+        weight = self.GAIN * F.normalize(self.prototypes)
+        classes = F.linear(F.dropout(inside, 0.3, self.training), weight)
+        # A part of an object looks like its frame. A box without a frame shows nothing either way.
+        apart = torch.where(frame.sum(1) < 1, 0, 1 - torch.linalg.vecdot(inside, around))
+        prior = self.PRIOR * (proposals.objectness_logits + apart)
+        return classes, F.linear(inside, weight) + prior[:, None]

@@ -46,6 +46,8 @@ def test_boxes_land_on_the_object_of_a_rotated_jpeg(tmp_path, orientation):
     exif[ExifTags.Base.Orientation] = orientation
     marked().save(path, exif=exif)
     shown = bright_box(path)
+    halved = read_image({"file_name": path}, (40, 24)).min(2) > 100
+    assert [2 * v for v in Image.fromarray(halved).getbbox()] == shown
     drawn_on_stored_pixels, drawn_as_shown = check(path, 48, 80), check(path, 80, 48, shown)
     for record in (drawn_on_stored_pixels, drawn_as_shown):
         assert (record["height"], record["width"]) == (80, 48)

@@ -9,7 +9,7 @@ from PIL import Image
 from .dataset import Record
 from .images import read_image
 
-THUMBNAIL_RMS = 10.0  # grey levels; photos whose thumbnails are further apart are not compared
+THUMBNAIL_RMS = 5.0  # grey levels; photos whose thumbnails are further apart are not compared
 MOST_DIFFERENCE = 24  # grey levels, at any one pixel of the closer look
 BLOCK = 1024
 

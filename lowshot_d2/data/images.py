@@ -23,6 +23,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 MAX_PIXELS = 170_000_000  # just under the size at which Pillow itself refuses
 MAX_BYTES = 1 << 30
 THUMBNAIL = 16
+TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -75,8 +76,10 @@ def open_image(source: Path | bytes) -> Image.Image:
 
 
 def upright_rgb(file: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
-    if size:
-        file.draft(None, (2 * max(size),) * 2)  # JPEG decodes much faster at a reduced scale
+    # JPEG decodes much faster at a reduced scale, to whole pixels of which only a box is the image.
+    if size and (reduced := file.draft(None, (2 * max(size),) * 2)):
+        is_turned = _shown(file)[1] in TURNED
+        file = file.resize(size if is_turned else size[::-1], Image.Resampling.BICUBIC, reduced[1])
     image = ImageOps.exif_transpose(file)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -96,7 +99,7 @@ def shown_size(path: Path) -> tuple[int, int]:
 def _shown(image: Image.Image) -> tuple[tuple[int, int], int]:
     """Its size as a viewer shows it, and its EXIF orientation."""
     stored, orientation = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
-    is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow turns TIFF itself
+    is_turned = orientation in TURNED and image.format != "TIFF"  # Pillow turns TIFF itself
     return (stored[::-1] if is_turned else stored), orientation
 
 

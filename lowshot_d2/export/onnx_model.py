@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from detectron2.structures import Boxes, Instances
@@ -22,12 +23,21 @@ from ..modeling.factorised_heads import voted_boxes
 
 OPSET = 18
 
-# `Mapper.test_size` and Pillow's bicubic resize. torch cannot export a size that it has computed.
+CUBIC = {
+    "axes": [2, 3],
+    "mode": "cubic",
+    "antialias": 1,
+    "cubic_coeff_a": -0.5,
+    "exclude_outside": 1,
+}
+
+# `Mapper.test_size`, and Pillow's bicubic resize, which rounds after each axis. It is written out
+# because torch cannot export a size that it has computed.
 RESIZE = """
 <ir_version: {ir_version}, opset_import: ["" : {opset}]>
 resize (uint8[height, width, 3] image) => (float[1, 3, rows, columns] resized, float[4] scaling)
 <double short = {{{short}}}, double long = {{{long}}}, double step = {{{step}}}, double one = {{1}},
- int64[1] first = {{0}}, int64[4] as_xyxy = {{1, 0, 1, 0}},
+ int64[1] first = {{0}}, int64[1] second = {{1}}, int64[4] as_xyxy = {{1, 0, 1, 0}},
  float black = {{0}}, float white = {{255}}>
 {{
     sides = Shape <end = 2> (image)
@@ -49,10 +59,15 @@ resize (uint8[height, width, 3] image) => (float[1, 3, rows, columns] resized, f
     planes = Transpose <perm = [2, 0, 1]> (image)
     batch = Unsqueeze (planes, first)
     real = Cast <to = 1> (batch)
-    smooth = Resize <axes = [2, 3], mode = "cubic", antialias = 1, cubic_coeff_a = -0.5,
-        exclude_outside = 1> (real, , , target_sides)
-    rounded = Round (smooth)
-    resized = Clip (rounded, black, white)
+    height_first = Gather (sides, first)
+    new_width = Gather (target_sides, second)
+    halfway = Concat <axis = 0> (height_first, new_width)
+    across = Resize <{cubic}> (real, , , halfway)
+    across_rounded = Round (across)
+    across_bytes = Clip (across_rounded, black, white)
+    down = Resize <{cubic}> (across_bytes, , , target_sides)
+    down_rounded = Round (down)
+    resized = Clip (down_rounded, black, white)
 }}
 """
 
@@ -97,9 +112,10 @@ def export_onnx(run: RunFolder, out: Path) -> None:
         raise InputError(f"{out} is in use. Give a file name such as model.onnx for --out.")
     try:
         import onnx
+        import onnxruntime
         import onnxscript  # noqa: F401
     except ModuleNotFoundError:
-        raise InputError("ONNX export needs `pip install onnx onnxscript`.") from None
+        raise InputError("ONNX export needs `pip install onnx onnxruntime onnxscript`.") from None
     detector = load_detector(run.path, ["MODEL.DEVICE", "cpu", "MODEL.FROZEN.PRECISION", "float32"])
     model, limits = detector.model, detector.cfg.INPUT
     if not (
@@ -113,9 +129,11 @@ def export_onnx(run: RunFolder, out: Path) -> None:
             "ONNX here. Use --format detectron2, then detectron2's own deployment tools."
         )
     network = _trace(detector)
+    _require_same(onnxruntime.InferenceSession(network.SerializeToString()), detector)
     sizes = {"short": limits.MIN_SIZE_TEST, "long": limits.MAX_SIZE_TEST}
     versions = {"ir_version": network.ir_version, "opset": OPSET}
-    text = RESIZE.format(**sizes, **versions, step=detector.mapper.frozen_step)
+    cubic = ", ".join(f"{key} = {json.dumps(value)}" for key, value in CUBIC.items())
+    text = RESIZE.format(**sizes, **versions, cubic=cubic, step=detector.mapper.frozen_step)
     resize = onnx.compose.add_prefix(onnx.parser.parse_model(text), "resize/", rename_inputs=False)
     joined = [("resize/resized", "pixels"), ("resize/scaling", "scale")]
     whole = onnx.compose.merge_models(resize, network, joined)
@@ -126,6 +144,20 @@ def export_onnx(run: RunFolder, out: Path) -> None:
         file.write(whole.SerializeToString())
 
 
+@torch.no_grad()
+def _require_same(session: Any, detector: Detector) -> None:
+    """Tracing can silently fix a backbone to the size that it was traced at, so try another."""
+    step, seeded = detector.mapper.frozen_step, torch.Generator().manual_seed(0)
+    blotches = 255 * torch.rand(1, 3, 4, 5, generator=seeded)
+    pixels, scale = F.interpolate(blotches, (17 * step, 14 * step)), torch.ones(4)
+    ours = _Graph(detector.model)(pixels, scale)[1][:1].numpy()
+    theirs = session.run(["scores"], {"pixels": pixels.numpy(), "scale": scale.numpy()})[0][:1]
+    if not np.allclose(ours.sum(), theirs.sum(), rtol=0.02, atol=1e-3):
+        raise InputError(
+            f"{detector.cfg.MODEL.TIMM.NAME} gives other results in ONNX. Use --format detectron2."
+        )
+
+
 def _trace(detector: Detector) -> Any:
     opset18: Any = import_module("onnxscript").opset18
 
@@ -134,8 +166,7 @@ def _trace(detector: Detector) -> Any:
     ) -> Any:
         """torch's antialiased filter, which a ViT resizes its position embedding with."""
         sizes = opset18.Concat(*(opset18.Reshape(side, [1]) for side in output_size), axis=0)
-        options = {"mode": "cubic", "antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
-        return opset18.Resize(x, None, None, sizes, axes=[2, 3], **options)
+        return opset18.Resize(x, None, None, sizes, **CUBIC)
 
     step, Dim = detector.mapper.frozen_step, torch.export.Dim
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

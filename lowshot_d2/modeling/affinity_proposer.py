@@ -153,8 +153,8 @@ class AffinityProposer(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The box, in pixels, and the logit of each of the (H, W, C) patches."""
         height, width, _ = patches.shape
-        index = torch.arange(height * width, device=patches.device)
-        cells = torch.stack([index % width, index // width], 1)
+        y, x = (torch.arange(side, device=patches.device) for side in (height, width))
+        cells = torch.stack([x.expand(height, -1), y[:, None].expand(-1, width)], 2).flatten(0, 1)
         chunks = cells.split(chunk) if chunk else [cells]
         parts = [self._predict(*self._describe(patches, part)) for part in chunks]
         boxes, logits = map(torch.cat, zip(*parts, strict=True))

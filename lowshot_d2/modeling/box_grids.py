@@ -9,7 +9,9 @@ from torch import Tensor
 
 def keep_inside(boxes: Tensor, size: tuple[int, int], least: float = 2.0) -> Tensor:
     """Clip boxes to an image of `size` (height, width), keeping each side at least `least`."""
-    limit = boxes.new_tensor([size[1], size[0]])
+    limit = torch.stack(
+        [boxes.new_full((), side) for side in size[::-1]]
+    )  # stays a variable in ONNX
     low = torch.minimum(boxes[:, :2].clamp(min=0), limit - least)
     return torch.cat([low, torch.maximum(torch.minimum(boxes[:, 2:], limit), low + least)], 1)
 

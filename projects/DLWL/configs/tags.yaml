@@ -1,7 +1,8 @@
 # The default recipe for tags alone.
 _BASE_: dlwl.yaml
 DLWL:
-  FIXED_COUNT: 1.5
+  FIXED_COUNT: 1.2
+  BOOTSTRAP: {WEIGHT: 0.9, FINAL_WEIGHT: 0.5}
   UNPICKED: background
   TAGS_ALONE:
     PROPOSALS: SimilarityProposer
