@@ -124,6 +124,11 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
         cfg.merge_from_file(os.fspath(path), allow_unsafe=False)
     except (yaml.YAMLError, KeyError, ValueError, TypeError, AssertionError) as error:
         raise InputError(f"{path}: {error}\nA config is plain YAML with known keys.") from None
+    defaults = flatten(default_config())
+    if empty := [
+        k for k, v in flatten(cfg).items() if v is None and defaults.get(k, 0) is not None
+    ]:
+        raise InputError(f"{path}: {empty[0]} has no value. Give it one, or leave it out.")
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     cfg = with_overrides(cfg, overrides)

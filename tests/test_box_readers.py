@@ -80,6 +80,7 @@ def test_unusable_boxes_are_dropped_or_clipped_and_counted(folder):
         ({"annotations__category_id": [7, 9]}, r"annotations\[1\]: no category has the id 9"),
         ({"annotations__image_id": [5, 1]}, r"annotations\[0\]: no image has the id 5"),
         ({"annotations__bbox": [[1, 2, 3], []]}, r"annotations\[0\]: 'bbox' must be"),
+        ({"categories__name": ["cat", None]}, r"categories\[1\]: its name is empty"),
         ({"images__id": [1, 1]}, r"images\[1\]: two images have the id 1"),
         ({"images__width": [120, 60]}, "a.jpg: it is 60x40, but its boxes were drawn on a 120x40"),
         ({"images__file_name": ["a.jpg", "c.jpg"]}, "c.jpg: not found"),

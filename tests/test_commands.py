@@ -88,6 +88,12 @@ def test_a_bad_setting_is_one_message_before_any_training(drawn, tmp_path, setti
     assert not list(tmp_path.rglob("*.pth"))
 
 
+def test_a_config_key_without_a_value_is_refused(drawn, tmp_path):
+    (tmp_path / "mine.yaml").write_text("SOLVER:\n  BASE_LR:\n")
+    with pytest.raises(SystemExit, match=r"SOLVER\.BASE_LR has no value"):
+        train(drawn, tmp_path, config=tmp_path / "mine.yaml")
+
+
 def test_train_net_trains_the_same_model_and_evaluates_it(drawn, tiny_run, tmp_path):
     data = {"TRAIN": "boxes.json", "TAGS": "tags.csv", "TEST": "val.json"}
     settings = [w for k, v in data.items() for w in (f"DATASETS.{k}", repr((str(drawn / v),)))]

@@ -101,11 +101,12 @@ def test_bad_rows_are_counted_and_named_and_spoil_no_other(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
+        (b"", "is empty"),
         (b"a,b,c\n", "rows of 1 tab-separated columns"),
         (bz2.compress("".join(ROWS).encode())[:-40], "damaged or cut short"),
         (gzip.compress("".join(ROWS).encode())[:-40], "damaged or cut short"),
     ],
-    ids=["CSV", "bz2", "gz"],
+    ids=["empty", "CSV", "bz2", "gz"],
 )
 def test_a_file_that_is_not_whole_metadata_is_refused(tmp_path, data, message):
     with pytest.raises(SystemExit, match=message):

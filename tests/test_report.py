@@ -99,7 +99,7 @@ def test_in_a_browser_names_stay_text_and_nothing_else_loads(drawn, tmp_path, br
         page.goto(f"http://127.0.0.1:{server.server_port}/report.html")
         server.shutdown()
     assert [url for url in asked if not url.startswith("data:")] == [page.url]
-    assert page.title() == "Run run"
+    assert page.title() == "Report: run"
     assert len(page.locator("h2").all()) == 7
     cells = page.locator("#scores tbody tr").first.locator("td").all_inner_texts()
     results = load(run / "results.json").values()

@@ -10,7 +10,7 @@ from lowshot_d2.data import load_boxes, load_images, load_tags
 from lowshot_d2.data.dataset import classes_of
 from lowshot_d2.data.split import as_tags, lowshot_classes, sample, split_shots
 
-from .support import boxed
+from .support import boxed, lowshot
 
 BOX = [0, 0, 9, 9]
 
@@ -69,3 +69,13 @@ def test_drawn_classes_and_samples_do_not_depend_on_order():
     records = boxed("a", *[[]] * 20).records
     assert sample(records, 5, 0) == sample(records[::-1], 5, 0)[::-1]
     assert all(record in sample(records, 9, 0) for record in sample(records, 5, 0))
+
+
+def test_a_split_replaces_an_earlier_split_but_not_the_users_files(drawn, tmp_path):
+    command = ["split", drawn / "val.json", "--shots", 1, "--out"]
+    for seed in (0, 1):
+        lowshot(*command, tmp_path / "split", "--seed", seed)
+    (tmp_path / "tags.csv").write_text("mine")
+    with pytest.raises(SystemExit, match=r"tags\.csv would be overwritten"):
+        lowshot(*command, tmp_path)
+    assert (tmp_path / "tags.csv").read_text() == "mine"

@@ -40,8 +40,9 @@ def test_a_csv_as_people_save_it(tmp_path, text):
     assert tags_of(read(tmp_path, text), tmp_path) == EXPECTED
 
 
-def test_counts_are_optional_row_by_row(tmp_path):
-    (record,) = read(tmp_path, "image,tag,count\na.jpg,cat,3.0\na.jpg,sea lion,\n").records
+@pytest.mark.parametrize("three", ["3", "3.0", '"3,00"', "3.00E+00"])
+def test_counts_are_optional_row_by_row(tmp_path, three):
+    (record,) = read(tmp_path, f"image,tag,count\na.jpg,cat,{three}\na.jpg,sea lion,\n").records
     assert record["pos_counts"] == [3, 0]
 
 

@@ -119,3 +119,12 @@ def test_the_aquarium(real_data):
         sizes.append(len(dataset.records))
     assert (sum(sizes), dropped) == (638, 2)
     assert len(load_images(root / "data.yaml").records) == sizes[0]
+
+
+def test_a_folder_that_only_looks_like_yolo(tmp_path):
+    photo(tmp_path / "images" / "a.jpg")
+    (tmp_path / "result.json").write_text("{}")
+    with pytest.raises(InputError, match=r"(?s)is not boxed data.*result\.json"):
+        load_boxes(tmp_path)
+    (tmp_path / "labels").mkdir()
+    assert len(load_images(tmp_path).records) == 1

@@ -90,6 +90,8 @@ def parts(files: Sequence[str]) -> list[dict[str, Any]]:
     pieces = []
     for file in dict.fromkeys(files):
         kind, size = _kind(file), Path(file).stat().st_size
+        if not size:
+            raise InputError(f"{file} is empty. Download it again.")
         first, last = _row_ids(file) if kind == "sqlite" else (0, size)
         count = 1 if kind in ("bz2", "gz") else max(-(-size // PART_BYTES), min(size >> 24, 8), 1)
         bounds = [first + (last - first) * n // count for n in range(count + 1)]

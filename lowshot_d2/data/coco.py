@@ -38,6 +38,8 @@ def read_coco(path: Path, images: Path | None = None, labels: str = "boxes") -> 
             place = f"categories[{number}]"
             if id_key(category["id"]) in headings:
                 continue
+            if category["name"] is None or not str(category["name"]).strip():
+                raise ValueError("its name is empty")
             position = index.add(str(category["name"]))
             if positions.setdefault(id_key(category["id"]), position) != position:
                 raise ValueError(f"two categories have the id {category['id']!r}")

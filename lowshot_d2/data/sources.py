@@ -70,7 +70,7 @@ def load_images(source: Source, images: Path | None = None, split: str = "train"
         return _not_empty(read_coco(path, images, labels="none"))
     elif is_voc_list(path) or ((path / "JPEGImages").is_dir() and is_voc_folder(path)):
         return _not_empty(read_voc(path, images, with_boxes=False))
-    elif is_yolo(path) and (path.is_file() or (path / "labels").is_dir()):
+    elif (path.is_file() or (path / "labels").is_dir()) and is_yolo(path, needs_names=True):
         return _not_empty(read_yolo(path, split, with_boxes=False))
     elif path.is_dir():
         files = images_under(path)

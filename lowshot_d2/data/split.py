@@ -10,6 +10,8 @@ from .coco import coco_document
 from .dataset import ClassIndex, Dataset, Record, classes_of, clear_instances, set_tags
 from .tags import write_tag_csv
 
+DESCRIPTION = "Written by lowshot split"
+
 
 def _rank(seed: int, *names: str) -> bytes:
     return hashlib.sha256("/".join([str(seed), *names]).encode()).digest()
@@ -76,8 +78,13 @@ def as_tags(dataset: Dataset, with_counts: bool = True) -> Dataset:
 
 def write_split(folder: Path, boxed: Dataset, pool: Dataset, with_counts: bool = False) -> None:
     """Write ``boxes.json``, and the pool as both ``tags.csv`` and ``unlabeled.txt``."""
-    if (folder / "boxes.json").resolve() == Path(boxed.source).resolve():
-        raise InputError(f"{boxed.source} would be overwritten. Choose another --out.")
-    write_json(folder / "boxes.json", coco_document(boxed))
+    boxes = folder / "boxes.json"
+    taken = [
+        p for name in ("boxes.json", "tags.csv", "unlabeled.txt") if (p := folder / name).exists()
+    ]
+    is_ours = boxes.exists() and DESCRIPTION.encode() in boxes.read_bytes()[:200]
+    if (taken and not is_ours) or boxes.resolve() == Path(boxed.source).resolve():
+        raise InputError(f"{taken[0]} would be overwritten. Choose another --out.")
+    write_json(boxes, coco_document(boxed, DESCRIPTION))
     write_tag_csv(folder / "tags.csv", as_tags(pool), with_counts)
     write_text(folder / "unlabeled.txt", "".join(f"{r['file_name']}\n" for r in pool.records))

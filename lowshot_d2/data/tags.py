@@ -176,10 +176,12 @@ def _as_text(cell: str) -> str:
 def _count(cell: str, place: str) -> int | None:
     if not cell:
         return None
-    match = re.fullmatch(r"(\d{1,6})([.,]0{1,2})?", cell)
-    if not match:
+    # 1.500 and 1,000 mean different numbers in different countries.
+    is_plain = re.fullmatch(r"\d{1,6}([.,]0{1,2})?|\d([.,]\d+)?[eE]\+?0*[0-5]", cell)
+    count = float(cell.replace(",", ".")) if is_plain else 0.5
+    if not count.is_integer():
         raise InputError(
             f"{place}: the count {cell!r} is not a whole number. "
             "Write plain digits, or leave it empty if it is not known."
         )
-    return int(match[1])
+    return int(count)

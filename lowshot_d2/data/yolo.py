@@ -15,12 +15,11 @@ from .images import images_under, locate, shown_size
 NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
 
 
-def is_yolo(path: Path) -> bool:
+def is_yolo(path: Path, needs_names: bool = False) -> bool:
     if not path.is_dir():
         return path.suffix.lower() in (".yaml", ".yml")
-    return _labels_folder(_images_folder(path)).is_dir() and (
-        _labels_folder(_images_folder(path)) != path or _names_file(path) is not None
-    )
+    images = _images_folder(path)
+    return (_labels_folder(images) != images and not needs_names) or bool(_names_file(path))
 
 
 def read_yolo(path: Path, split: str = "train", with_boxes: bool = True) -> Dataset:

@@ -3,8 +3,10 @@
 It is gathered while the data is at hand, so that the page can be made again anywhere.
 """
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,17 @@ def gather(job: Job, in_pool: Sequence[Detections], threshold: float) -> dict[st
             c: {name: curves[name][c] for name in curves} for c in curves[last] if c in weakest
         }
         findings |= _mistakes(data.val, [d.take(d.scores >= threshold) for d in found[last]])
+    _shorten_paths(findings)
     return findings
+
+
+def _shorten_paths(findings: dict[str, Any]) -> None:
+    """Each gallery names its files from their common folder's name on."""
+    galleries = [*findings["inferred"].values(), findings["worth_boxing"], findings.get("mistakes")]
+    for figures in filter(None, galleries):
+        top = Path(os.path.commonpath([Path(figure["file"]).parent for figure in figures])).parent
+        for figure in figures:
+            figure["file"] = str(Path(figure["file"]).relative_to(top))
 
 
 def _losses(job: Job, stage: str) -> list[float]:
