@@ -41,6 +41,9 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # The share of each batch that comes from the pool. Below 0: all images are drawn alike.
     cfg.DATALOADER.POOL_SHARE = -1.0
 
+    # INPUT.MAX_SIZE_TEST may grow to this for small objects, unless the command line sets it.
+    cfg.INPUT.ENLARGE_UP_TO = 0
+
     cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
     # Each process takes its share of SOLVER.IMS_PER_BATCH in this many passes, to save memory.
     cfg.SOLVER.ACCUMULATE = 1

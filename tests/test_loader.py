@@ -11,7 +11,10 @@ from lowshot_d2.data import Mapper, build_train_loader
 from lowshot_d2.data.dataset import new_annotation, new_record, set_tags
 from lowshot_d2.data.loader import repeat_factors
 from lowshot_d2.data.mapper import from_view, to_view
+from lowshot_d2.engine.input_size import fit_input_size
 from lowshot_d2.structures import Tags
+
+from .support import boxed
 
 BOX = [10, 5, 30, 25]
 
@@ -33,12 +36,12 @@ def with_tags(record, *classes):
 def test_boxes_priors_and_proposals_follow_the_flip_and_resize(record):
     cfg = load_config("dlwl_R_50_FPN", ["INPUT.MIN_SIZE_TRAIN", "(80, 120)"])
     mapper = Mapper(cfg, proposals=lambda _: np.float32([BOX]))
-    boxed = {**record, "annotations": [new_annotation(BOX, 0), new_annotation(BOX, 0, True)]}
+    with_box = {**record, "annotations": [new_annotation(BOX, 0), new_annotation(BOX, 0, True)]}
     tagged = {**with_tags(record, 0), "prior_boxes": [BOX]}
     views = set()
     for seed in range(12):
         first, second, third = (
-            mapper.for_training(r, np.random.default_rng(seed)) for r in (boxed, tagged, record)
+            mapper.for_training(r, np.random.default_rng(seed)) for r in (with_box, tagged, record)
         )
         red = list(Image.fromarray((first["image"][2] > 127).numpy()).getbbox())  # BGR
         assert first["instances"].gt_boxes.tensor.tolist() == [red]
@@ -56,19 +59,19 @@ def test_a_view_is_undone_exactly(record, flip):
 
 
 def test_repeat_factors_count_tags_like_boxes(record):
-    boxed = {**record, "annotations": [new_annotation(BOX, 1)] * 3}
-    records = [boxed, with_tags(record, 0, 1), with_tags(record, 2), *[with_tags(record, 0)] * 7]
+    with_box = {**record, "annotations": [new_annotation(BOX, 1)] * 3}
+    records = [with_box, with_tags(record, 0, 1), with_tags(record, 2), *[with_tags(record, 0)] * 7]
     expected = [math.sqrt(0.5 / 0.2)] * 2 + [math.sqrt(0.5 / 0.1)] + [1] * 7
     assert repeat_factors(records, 0.5).tolist() == pytest.approx(expected)
 
 
 def test_batches_keep_the_pools_share_and_resume_at_any_step(record):
     cfg = load_config("dlwl", ["INPUT.MAX_SIZE_TEST", "56"])
-    boxed = [{**record, "image_id": n, "annotations": []} for n in range(3)]
+    few = [{**record, "image_id": n, "annotations": []} for n in range(3)]
     pool = [{**with_tags(record, 0), "image_id": n} for n in range(3, 20)]
 
     def batches(start, count):
-        loader = build_train_loader(cfg, Mapper(cfg, 14), boxed, pool, start)
+        loader = build_train_loader(cfg, Mapper(cfg, 14), few, pool, start)
         return [
             [(x["image_id"], x["size"], x["flip"], isinstance(x["instances"], Tags)) for x in batch]
             for batch in itertools.islice(loader, count)
@@ -78,3 +81,13 @@ def test_batches_keep_the_pools_share_and_resume_at_any_step(record):
     assert {tuple(item[3] for item in batch) for batch in whole} == {(False, False, True, True)}
     assert {item[0] for batch in whole for item in batch} == set(range(20))
     assert batches(4, 5) == whole[4:]
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "expected"),
+    [(5, [], 448), (4, [], 700), (1, [], 1120), (1, ["INPUT.MAX_SIZE_TEST", "300"], 300)],
+)
+def test_the_input_grows_for_small_objects(side, settings, expected):
+    cfg = load_config("boxes", settings)
+    fit_input_size(cfg, boxed("a", [([0, 0, side, side], 0)] * 2, [([0, 0, 90, 90], 0)]).records)
+    assert expected == cfg.INPUT.MAX_SIZE_TEST

@@ -21,7 +21,7 @@ SPRITE = 128
 Colour = tuple[int, ...]
 
 
-def write_demo_data(folder: Path, train: int = 250, val: int = 60, shots: int = 2) -> None:
+def write_demo_data(folder: Path, train: int = 250, val: int = 60, shots: int = 1) -> None:
     """Write ``images/``, ``val.json`` and a split of the rest. It is the same every time."""
     marker = folder / ".drawn"
     if folder.exists() and any(folder.iterdir()) and not marker.exists():
