@@ -17,7 +17,7 @@ from PIL import Image
 
 from benchmarks.edits import EDITS
 from benchmarks.yfcc import key_of, path_of, row, url_of
-from dlwl_d2.mining.dedup import signatures
+from dlwl_d2.mining.likeness import same_photos, signatures
 from dlwl_d2.mining.settings import Settings
 from lowshot_d2.data import load_boxes, load_tags
 from lowshot_d2.data.coco import coco_document
@@ -116,8 +116,8 @@ def test_each_edit_of_a_real_photo_is_a_copy_and_another_photo_is_not(voc):
     photos = [Image.fromarray(read_image(r)) for r in load_boxes(voc / "val.txt").records[:5]]
     edited = [edit(photo) for edit, photo in zip(EDITS.values(), photos, strict=True)]
     vectors = signatures([p.resize((224, 224)) for p in photos + edited], Settings.embedder)
-    same = vectors[:5] @ vectors[5:].T > Settings.duplicate_similarity
-    assert same.tolist() == [[i == j for j in range(5)] for i in range(5)]
+    pairs = same_photos(vectors[5:], vectors[:5], Settings.same_above)
+    assert list(pairs) == [(i, i) for i in range(5)]
 
 
 def test_leaving_out_the_validation_set_takes_a_flag(sources, tmp_path):
@@ -135,7 +135,7 @@ def test_a_changed_setting_redoes_only_what_it_affects(mined, tmp_path):
     before = shards(out)
     lowshot("mine", "export", "--per-class", 1, "--out", out)
     assert {path.parts[1] for path, _ in shards(out).items() - before.items()} <= {
-        "signatures",
+        "likeness",
         "credits",
     }
     runs = {name: stage["runs"] for name, stage in load(out / "mining.json")["stages"].items()}

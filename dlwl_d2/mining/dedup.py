@@ -1,14 +1,12 @@
 """The ``dedup`` stage: no copy of a validation photo stays in the set, and no photo twice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
-import faiss
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageOps
 
 from lowshot_d2.data import load_images
 from lowshot_d2.engine.training_data import checked
@@ -17,8 +15,9 @@ from lowshot_d2.files import read_json
 
 from . import metadata, pool
 from .credits import find_credits, flickr_id
-from .embedding import SIDE, load_embedder, read_vectors, write_vectors
+from .embedding import SIDE, read_vectors, write_vectors
 from .filtering import KEPT
+from .likeness import same_photos, signatures
 from .pool import Row
 from .settings import Settings
 from .workspace import Skipped, Workspace, batched_by_key, read_rows, write_rows
@@ -48,14 +47,14 @@ def run(work: Workspace) -> dict[str, int]:
     }
     images = [row for row in images if row["key"] not in removed]
     if images:
-        own, least = _signatures(work, images), settings.duplicate_similarity
-        for i, j in similar_pairs(own, _signatures(work, val), least) if val else ():
+        own, least = _signatures(work, images), settings.same_above
+        for i, j in same_photos(own, _signatures(work, val), least) if val else ():
             removed.setdefault(images[i]["key"], ("validation photo, by its look", val[j]["file"]))
         # Of two copies, the larger stays. A copy of a removed validation photo goes with it.
         rank = [
             (row["key"] not in removed, -row["width"] * row["height"], row["key"]) for row in images
         ]
-        for i, j in similar_pairs(own, own, least):
+        for i, j in same_photos(own, own, least):
             if rank[j] < rank[i]:
                 removed.setdefault(
                     images[i]["key"], ("copy within the set", pool.place_of(images[j]))
@@ -64,16 +63,6 @@ def run(work: Workspace) -> dict[str, int]:
     work.skip((reason, f"{places[key]} is {other}") for key, (reason, other) in removed.items())
     rows = (row | credits[row["key"]] for row in kept if row["key"] not in removed)
     return {"validation images": len(val), "kept": write_rows(work.table("dedup"), rows, MINED)}
-
-
-def similar_pairs(first: np.ndarray, second: np.ndarray, least: float) -> Iterator[tuple[int, int]]:
-    """Every pair of rows whose inner product is above `least`."""
-    index = faiss.IndexFlatIP(first.shape[1])
-    index.add(second)
-    for start in range(0, len(first), 1024):
-        bounds, _, found = index.range_search(first[start : start + 1024], least)
-        rows = start + np.repeat(np.arange(len(bounds) - 1), np.diff(bounds).astype(int))
-        yield from sorted(zip(rows.tolist(), found.tolist(), strict=True))
 
 
 def _validation(settings: Settings) -> tuple[list[Row], dict[int, str]]:
@@ -92,7 +81,7 @@ def _signatures(work: Workspace, images: Sequence[Row]) -> np.ndarray:
     places = ({name: row[name] for name in pool.IMAGE.names} for row in images)
     batches = batched_by_key(places, itemgetter("key"), 32)
     tasks = [{"images": batch, "embedder": work.settings.embedder} for batch in batches]
-    return read_vectors(list(work.shards("signatures", sign, tasks, ".npy")))
+    return read_vectors(list(work.shards("likeness", sign, tasks, ".npy")))
 
 
 def sign(out: Path, images: list[Row], embedder: str) -> Skipped:
@@ -100,13 +89,3 @@ def sign(out: Path, images: list[Row], embedder: str) -> Skipped:
     decode = partial(pool.decode, size=(SIDE, SIDE))
     write_vectors(out, signatures([pool.attempt(row, decode, skipped) for row in images], embedder))
     return skipped
-
-
-def signatures(images: Sequence[Image.Image | None], embedder: str) -> np.ndarray:
-    """Unit vectors that mirroring cannot change, and recolouring hardly: the mean embedding of an
-    image in grey and its mirror image."""
-    grey = [image and ImageOps.autocontrast(image.convert("L")).convert("RGB") for image in images]
-    embed = load_embedder(embedder)
-    vectors = embed(grey) + embed(image and ImageOps.mirror(image) for image in grey)
-    faiss.normalize_L2(vectors)
-    return vectors

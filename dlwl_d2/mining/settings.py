@@ -46,4 +46,4 @@ class Settings:
     per_class: int = _option(500, "N", "the best images to keep for each class")
     val: tuple[str, ...] = _option((), "IMAGES", "validation sets to keep out", is_path=True)
     no_val: bool = _option(False, "", "mine without keeping a validation set out")
-    duplicate_similarity: float = _option(0.9, "COSINE", "from which two photos are the same")
+    same_above: float = _option(0.7, "R", "the correlation from which two photos are one")

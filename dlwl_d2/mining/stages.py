@@ -64,7 +64,7 @@ STAGES = {
     "dedup": Stage(
         dedup.run,
         "remove copies of validation photos, and of each other",
-        "val no_val duplicate_similarity embedder images metadata",
+        "val no_val same_above embedder images metadata",
         "tags filter",
         "dedup.parquet",
     ),
