@@ -18,7 +18,8 @@ from lowshot_d2.data import check_images, load_boxes
 from lowshot_d2.data.coco import coco_document
 from lowshot_d2.engine.detector import load_detector
 from lowshot_d2.files import write_json
-from lowshot_d2.parallel import keep_freed_memory, map_images
+from lowshot_d2.memory import keep_freed_memory
+from lowshot_d2.parallel import map_images
 
 from .measuring import lowshot, show, timed
 

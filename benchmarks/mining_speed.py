@@ -46,9 +46,26 @@ def generated_rows(categories, rng):
 
     for photo in rng.integers(10**9, 10**10, DISTINCT_ROWS).tolist():
         tags = ",".join(some(rng.geometric(1 / 7) * (rng.random() > 0.41)))
-        text = {"title": "+".join(some(3)), "description": "+".join(some(rng.geometric(1 / 12)))}
+        user, server, time = rng.integers([10**8, 9000, 10**9]).tolist()
+        secret, original = rng.bytes(5).hex(), rng.bytes(5).hex()
         yield row(
-            photo, tags, **text, datetaken="2012-02-16 09:56:37.0", uid=f"{photo % 10**8}@N00"
+            photo,
+            tags,
+            uid=f"{user}@N00",
+            unickname="+".join(some(2)),
+            datetaken=f"{np.datetime64(time + 4 * 10**8, 's')}.0".replace("T", " "),
+            dateuploaded=str(time + 5 * 10**8),
+            capturedevice="+".join(some(2)),
+            title="+".join(some(3)),
+            description="+".join(some(rng.geometric(1 / 12))),
+            longitude=f"{rng.uniform(-180, 180):.6f}" * (user % 2),
+            latitude=f"{rng.uniform(-90, 90):.6f}" * (user % 2),
+            pageurl=f"http://www.flickr.com/photos/{user}@N00/{photo}/",
+            downloadurl=f"http://farm4.staticflickr.com/{server}/{photo}_{secret}.jpg",
+            serverid=str(server),
+            secret=secret,
+            secretoriginal=original,
+            ext="jpg",
         )
 
 
@@ -73,7 +90,11 @@ def decompress(path):
 def time_tags(args):
     vocabulary = load_vocabulary(Settings(categories=args.lvis))
     block = "".join(generated_rows(vocabulary.categories, np.random.default_rng(0))).encode()
-    for name, data in [("plain", block), ("bz2", bz2.compress(block))]:
+    packed, expected = bz2.compress(block), {}
+    print(
+        f"A row has {len(block) // DISTINCT_ROWS} bytes, or {len(packed) // DISTINCT_ROWS} in bz2."
+    )
+    for name, data in [("plain", block), ("bz2", packed)]:
         for size in SIZES:
             path, out = args.folder / "rows", args.folder / f"{name}-{size}"
             with path.open("wb") as file:
@@ -83,9 +104,10 @@ def time_tags(args):
             )
             if name == "plain":
                 matches, other = timed(plain_scan, path, vocabulary.chosen_meanings())
-                assert len(matches) == pq.read_metadata(out / "tags.parquet").num_rows
+                expected[size] = len(matches)
             else:
                 other = timed(decompress, path)[1]
+            assert pq.read_metadata(out / "tags.parquet").num_rows == expected[size]
             yardstick = "plain Python" if name == "plain" else "decompression"
             yield f"`mine tags`, {name}, {size:,} rows", seconds, yardstick, other, peak
             shutil.rmtree(out)

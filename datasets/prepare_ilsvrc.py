@@ -3,10 +3,10 @@
 
 from pathlib import Path
 
+from lowshot_d2.classes import ClassIndex
 from lowshot_d2.data import Dataset, Record
 from lowshot_d2.data.builtin import datasets_root
 from lowshot_d2.data.coco import coco_document
-from lowshot_d2.data.dataset import ClassIndex
 from lowshot_d2.data.images import shown_size
 from lowshot_d2.data.voc import read_voc
 from lowshot_d2.errors import InputError, exit_on_user_error

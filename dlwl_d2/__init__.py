@@ -1,27 +1,30 @@
-"""DLWL: detection from a few boxes plus image-level tags. Importing it registers its components."""
+"""DLWL: detection from a few boxes plus image-level tags.
 
-import lowshot_d2.compat  # noqa: F401
+Names load on first use, so that the solver and the tag scan do not wait for torch. Importing
+`add_dlwl_config` registers the components with detectron2.
+"""
 
-from .assignment import assign_labels
-from .baselines import MaxSizeMatcher
-from .config import add_dlwl_config
-from .matcher import WEAK_MATCHER_REGISTRY, LPMatcher
-from .proposal_generator import DLWLRPN, DLWLAffinityProposer
-from .roi_heads import DLWLFactorisedROIHeads, DLWLROIHeads
-from .similarity_proposer import SimilarityProposer
-from .wsddn import FrozenWSDDNROIHeads, WSDDNROIHeads
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "DLWLRPN",
-    "WEAK_MATCHER_REGISTRY",
-    "DLWLAffinityProposer",
-    "DLWLFactorisedROIHeads",
-    "DLWLROIHeads",
-    "FrozenWSDDNROIHeads",
-    "LPMatcher",
-    "MaxSizeMatcher",
-    "SimilarityProposer",
-    "WSDDNROIHeads",
-    "add_dlwl_config",
-    "assign_labels",
-]
+_MODULES = {
+    "assign_labels": "assignment",
+    "add_dlwl_config": "config",
+    "WEAK_MATCHER_REGISTRY": "matcher",
+    "LPMatcher": "matcher",
+    "MaxSizeMatcher": "baselines",
+    "DLWLRPN": "proposal_generator",
+    "DLWLAffinityProposer": "proposal_generator",
+    "SimilarityProposer": "similarity_proposer",
+    "DLWLROIHeads": "roi_heads",
+    "DLWLFactorisedROIHeads": "roi_heads",
+    "WSDDNROIHeads": "wsddn",
+    "FrozenWSDDNROIHeads": "wsddn",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)

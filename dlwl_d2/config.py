@@ -1,6 +1,10 @@
+import lowshot_d2.compat  # noqa: F401, I001 (first, to say so if detectron2 is missing)
+
 from detectron2.config import CfgNode
 
 from lowshot_d2.config import add_lowshot_config
+
+from . import baselines, proposal_generator, roi_heads, similarity_proposer, wsddn  # noqa: F401
 
 
 def add_dlwl_config(cfg: CfgNode) -> None:

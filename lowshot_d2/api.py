@@ -13,7 +13,7 @@ from .data.dataset import new_record
 from .data.images import content_digest, upright_rgb
 from .engine.detector import load_detector
 from .engine.run_folder import RunFolder
-from .parallel import keep_freed_memory
+from .memory import keep_freed_memory
 
 Picture = str | PathLike[str] | np.ndarray | Image.Image
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from tabulate import tabulate
 
+from .classes import ClassIndex
 from .config import load_config, require_choice
 from .data import Record, load_boxes, load_images
-from .data.dataset import ClassIndex, PartlyUsable
+from .data.dataset import PartlyUsable
 from .data.split import lowshot_classes, sample, split_shots, write_split
 from .data.synthetic import write_demo_data
 from .drawing import picture_paths, save_picture
@@ -26,8 +27,9 @@ from .evaluation.metrics import class_positions
 from .evaluation.tables import side_by_side
 from .export.folder import export_folder
 from .export.onnx_model import export_onnx
+from .memory import keep_freed_memory
 from .methods import method_for
-from .parallel import keep_freed_memory, map_images
+from .parallel import map_images
 from .progress import say
 from .report.page import write_report
 from .structures import Detections

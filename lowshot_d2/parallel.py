@@ -1,7 +1,5 @@
 """Keeping every core busy on work that comes one image at a time."""
 
-import ctypes
-import platform
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -51,11 +49,3 @@ def map_images_on_all_ranks(
         list(map_images(function, items[comm.get_rank() :: ranks], title, unit))
     )
     return [shards[i % ranks][i // ranks] for i in range(len(items))]
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Faulting fresh pages in takes a third of a ViT's CPU time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)

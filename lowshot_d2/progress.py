@@ -4,8 +4,12 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from detectron2.utils import comm
 from tqdm import tqdm
+
+
+def _is_main_process() -> bool:
+    comm = sys.modules.get("detectron2.utils.comm")  # not imported for this: it takes seconds
+    return comm is None or comm.is_main_process()
 
 
 def progress(items: Iterable[Any] | None, title: str, unit: str = "image", **options: Any) -> tqdm:
@@ -14,7 +18,7 @@ def progress(items: Iterable[Any] | None, title: str, unit: str = "image", **opt
         items,
         desc=title,
         unit=unit,
-        disable=not comm.is_main_process(),
+        disable=not _is_main_process(),
         mininterval=0.2 if sys.stderr.isatty() else 20,
         maxinterval=60,
         smoothing=0.05,
@@ -25,5 +29,5 @@ def progress(items: Iterable[Any] | None, title: str, unit: str = "image", **opt
 
 def say(message: str) -> None:
     """Tell the user something, on the main process, without tearing a bar."""
-    if comm.is_main_process():
+    if _is_main_process():
         tqdm.write(message, file=sys.stderr)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from lowshot_d2.classes import ClassIndex
 from lowshot_d2.data import Dataset, Record, check_images, load_boxes
-from lowshot_d2.data.dataset import ClassIndex, classes_of, clear_instances
+from lowshot_d2.data.dataset import classes_of, clear_instances
 from lowshot_d2.errors import InputError
 from lowshot_d2.evaluation.voc import THRESHOLDS, corloc, match
 from lowshot_d2.structures import Detections, Scored

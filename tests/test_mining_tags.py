@@ -2,6 +2,8 @@ import bz2
 import gzip
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from urllib.parse import quote_plus, unquote_plus
 
@@ -79,6 +81,27 @@ def test_every_form_gives_the_same_matches(tmp_path, monkeypatch, form):
     assert rows[0]["license_name"] == "Attribution License"
     assert (tmp_path / "out" / "unmatched_classes.txt").read_text() == "yak\n"
     assert load(tmp_path / "out" / "mining.json")["stages"]["tags"]["skipped"] == {"video": 1}
+
+
+def test_a_tag_scan_loads_no_torch():
+    code = (
+        "import sys, dlwl_d2.mining.cli as c; c.load_stages('tags'); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@given(
+    st.lists(st.lists(st.text('a\x00"é ', max_size=2), min_size=22, max_size=24), max_size=4),
+    st.booleans(),
+)
+def test_cells_equal_splitting_each_line(rows, ends_with_newline):
+    rows, skipped = [["1", *cells[1:]] for cells in rows], []
+    text = "\n".join(map("\t".join, rows)) + "\n" * ends_with_newline
+    lines = metadata._parse(text.encode(), metadata.COLUMNS[23], "", skipped)
+    whole = [cells for cells in rows if len(cells) == 23]
+    assert len(skipped) == len(rows) - len(whole)
+    for name, column in [("photoid", 0), ("usertags", 8), ("marker", 22)]:
+        assert lines[name].to_pylist() == [cells[column] for cells in whole]
 
 
 def test_a_colliding_synonym_is_a_candidate_for_each_chosen_class(tmp_path):

@@ -12,6 +12,9 @@ from lowshot_d2.errors import InputError
 from lowshot_d2.files import exclusive
 
 from .settings import Settings
+from .stages import STAGES, load_stages, mine
+from .workers import open_workers
+from .workspace import Workspace
 
 MAY_BE_ZERO = ("neighbors", "context", "min_score")
 
@@ -41,18 +44,11 @@ def build_parser(stages: dict[str, str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    try:
-        from .stages import STAGES, mine
-        from .workers import open_workers
-        from .workspace import Workspace
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Mining needs {error.name}. In a clone of the project, run `pip install '.[mining]'`."
-        ) from None
     summaries = {"run": "every stage", **{name: stage.summary for name, stage in STAGES.items()}}
     given = vars(build_parser(summaries).parse_args(argv))
     out, target, workers, scheduler = map(given.pop, ("out", "stage", "workers", "scheduler"))
     changes = {key: _checked(key, value) for key, value in given.items()}
+    load_stages(target)  # before the workers fork, so that they share the libraries
     with open_workers(workers, scheduler) as opened, exclusive(out, "mining"):
         mine(Workspace(out, changes, *opened), target)
     if target in ("run", "export"):

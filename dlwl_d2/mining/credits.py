@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,7 +51,7 @@ def find_credits(work: Workspace, images: Iterable[Row]) -> dict[str, Row]:
 def look_up(out: Path, part: dict[str, Any], keys: pa.Array, sharers: int, **_: Any) -> Skipped:
     def own(rows: pa.Table) -> pa.Table:
         is_wanted = pc.is_in(metadata.image_keys(rows["downloadurl"]), keys)
-        return metadata.describe(rows.filter(is_wanted), [])[0]
+        return metadata.describe(rows.take(np.flatnonzero(is_wanted)), [])[0]
 
     write_table(out, map(own, metadata.read_part(part, [], sharers)), metadata.PHOTO)
     return []  # the tag scan has named the bad rows

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from lowshot_d2.data import load_images
 from lowshot_d2.engine.training_data import checked
-from lowshot_d2.errors import InputError
 from lowshot_d2.files import read_json
 
 from . import metadata, pool
@@ -25,17 +24,8 @@ from .workspace import Skipped, Workspace, batched_by_key, read_rows, write_rows
 MINED = pa.schema([*KEPT, *(column for column in metadata.PHOTO if column.name != "key")])
 
 
-def require_validation(settings: Settings) -> None:
-    if not (settings.val or settings.no_val):
-        raise InputError(
-            "Mined photos may be copies of validation photos. Give that set as --val, so that they "
-            "are removed, or say with --no-val that there is none."
-        )
-
-
 def run(work: Workspace) -> dict[str, int]:
     settings = work.settings
-    require_validation(settings)
     kept = list(read_rows(work.table("filter")))
     images = list({row["key"]: row for row in sorted(kept, key=itemgetter("key"))}.values())
     credits = find_credits(work, images)

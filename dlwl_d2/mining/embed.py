@@ -16,9 +16,10 @@ from lowshot_d2.engine.training_data import checked
 from lowshot_d2.files import write_json
 
 from . import pool
+from .boxed import load_boxed
 from .embedding import SIDE, load_embedder, write_vectors
 from .fetch import pool_shards
-from .vocabulary import load_boxed, load_vocabulary
+from .vocabulary import load_vocabulary
 from .workspace import Skipped, Workspace, batched_by_key, read_rows
 
 MOST_QUERIES = 100  # for each class; a rare one has fewer

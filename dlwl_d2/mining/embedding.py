@@ -15,8 +15,6 @@ from lowshot_d2.errors import InputError
 from lowshot_d2.files import atomic_write
 from lowshot_d2.modeling.precision import fastest_precision, to_precision
 
-from .workers import device
-
 SIDE = 224
 
 
@@ -29,7 +27,7 @@ class Embedder:
                 model = timm.create_model(name, pretrained=True, num_classes=0)
         except (RuntimeError, OSError) as error:
             raise InputError(f"--embedder {name!r} could not be built: {error}") from None
-        self.device = device()
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.batch = 8 if self.device == "cpu" else 128
         self.dtype = fastest_precision("cpu") if self.device == "cpu" else torch.float16
         self.model = to_precision(model, self.dtype).eval().to(self.device)

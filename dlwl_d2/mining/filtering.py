@@ -19,9 +19,10 @@ from lowshot_d2.engine.training_data import checked, digest_of
 from lowshot_d2.errors import InputError, listing
 
 from . import pool
+from .boxed import boxed_source, load_boxed
 from .fetch import CANDIDATE
 from .pool import Row
-from .vocabulary import boxed_source, load_boxed, load_vocabulary
+from .vocabulary import load_vocabulary
 from .workspace import (
     Skipped,
     Workspace,

@@ -1,5 +1,6 @@
 """YFCC100M's metadata, in any of its forms, as Arrow tables of the columns that mining needs."""
 
+import codecs
 import gzip
 import hashlib
 import sqlite3
@@ -12,9 +13,9 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 import indexed_bzip2
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from lowshot_d2.errors import InputError
 
@@ -42,6 +43,7 @@ PHOTO = pa.schema(
 
 PART_BYTES = 256 << 20
 BLOCK_BYTES = 8 << 20
+TAB, NEWLINE = b"\t\n"
 _UNPADDED = [f"{byte:x}" for byte in range(256)]
 
 
@@ -59,7 +61,7 @@ def describe(rows: pa.Table, skipped: Skipped) -> tuple[pa.Table, pa.ChunkedArra
     is_valid = pc.and_(
         pc.ascii_is_decimal(rows["photoid"]), pc.less(pc.binary_length(rows["photoid"]), 19)
     )
-    is_photo = pc.not_equal(rows["marker"], "1")
+    is_photo = pc.invert(pc.starts_with(rows["marker"], "1"))  # a carriage return may follow
     for reason, is_fine in [("no photo id", is_valid), ("video", is_photo)]:
         skipped += [(reason, name) for name in _texts(rows["photoid"].filter(pc.invert(is_fine)))]
     kept = pc.and_(is_valid, is_photo)
@@ -99,7 +101,9 @@ def parts(files: Sequence[str]) -> list[dict[str, Any]]:
     return pieces
 
 
-def read_part(part: dict[str, Any], skipped: Skipped, sharers: int = 1) -> Iterator[pa.Table]:
+def read_part(
+    part: dict[str, Any], skipped: Skipped, sharers: int = 1
+) -> Iterator["pa.Table | Lines"]:
     """Tables of the `NEEDED` columns, as text.
 
     Args:
@@ -167,32 +171,51 @@ def _column_names(file: str, block: bytes) -> Sequence[str]:
     return COLUMNS[usual]
 
 
-def _parse(block: bytes, names: Sequence[str], file: str, skipped: Skipped) -> pa.Table:
-    def parse(text: bytes) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(text or b"\n"),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(text) + 2
-            ),
-            pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-            pyarrow.csv.ConvertOptions(
-                include_columns=NEEDED,
-                column_types=dict.fromkeys(NEEDED, pa.string()),
-                check_utf8=False,
-            ),
-        )
+class Lines:
+    """Tab-separated rows, read like an Arrow table. Only the cells that are asked for are copied,
+    which is several times as fast as a CSV parser.
 
-    try:
-        return parse(block)
-    except pa.ArrowInvalid:
-        whole = []
-    for line in filter(bytes.strip, block.splitlines()):
+    Args:
+        ends: (rows, columns) the position of the tab or newline after each cell.
+    """
+
+    def __init__(self, text: bytes, names: Sequence[str], ends: np.ndarray) -> None:
+        self.text, self.names, self.ends = pa.py_buffer(text), names, ends
+
+    def _cells(self, name: str, rows: np.ndarray) -> pa.Array:
+        ends, index = self.ends.ravel(), rows * len(self.names) + self.names.index(name)
+        spans = np.stack([np.where(index > 0, ends[index - 1] + 1, 0), ends[index]], 1)
+        offsets = pa.py_buffer(np.append(spans, self.text.size).astype(np.int32))
+        cells_and_gaps = pa.StringArray.from_buffers(spans.size, offsets, self.text)
+        return cells_and_gaps.take(np.arange(0, spans.size, 2))
+
+    def __getitem__(self, name: str) -> pa.ChunkedArray:
+        return pa.chunked_array([self._cells(name, np.arange(len(self.ends)))])
+
+    def take(self, rows: np.ndarray) -> pa.Table:
+        """`rows` must be ascending."""
+        return pa.table({name: self._cells(name, rows) for name in NEEDED})
+
+
+def _parse(block: bytes, names: Sequence[str], file: str, skipped: Skipped) -> Lines:
+    block = block.removeprefix(codecs.BOM_UTF8)
+    data = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(data <= NEWLINE)
+    kinds = data[ends]
+    if (kinds < TAB).any():
+        ends, kinds = ends[kinds >= TAB], kinds[kinds >= TAB]
+    rows, extra = divmod(len(ends), len(names))
+    is_regular = not extra and (kinds[len(names) - 1 :: len(names)] == NEWLINE).all()
+    if is_regular and np.count_nonzero(kinds == NEWLINE) == rows and block[-1:] in b"\n":
+        return Lines(block, names, ends.reshape(rows, len(names)))
+    whole = []
+    for line in filter(bytes.strip, block.split(b"\n")):
         if line.count(b"\t") + 1 == len(names):
-            whole.append(line)
+            whole.append(line + b"\n")
         else:
             start = line[:60].decode(errors="replace")
             skipped.append((f"not {len(names)} columns", f"{file}: {start}"))
-    return parse(b"\n".join(whole))
+    return _parse(b"".join(whole), names, file, skipped)
 
 
 def _connect(file: str) -> "closing[sqlite3.Connection]":

@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lowshot_d2.errors import InputError
 from lowshot_d2.progress import say
 
-from . import dedup, embed, export, fetch, filtering, neighbors, tag_scan
 from .settings import Settings
 from .workspace import Workspace, fingerprint, stamp
 
 
 class Stage(NamedTuple):
-    run: Callable[[Workspace], dict[str, int]]
+    module: str
+    """Its ``run`` does the stage, and gives what it counted."""
     summary: str
     settings: str
     """The names of those that its result depends on."""
@@ -27,49 +28,49 @@ _CLASSES = "categories classes boxes"
 
 STAGES = {
     "tags": Stage(
-        tag_scan.run,
+        "tag_scan",
         "find the photos whose tags name a class",
         f"metadata {_CLASSES}",
         "",
         "tags.parquet",
     ),
     "fetch": Stage(
-        fetch.run,
+        "fetch",
         "list the pool, and download tagged photos",
         f"pool tags base_url max_mb max_tagged shard_size {_CLASSES}",
         "tags",
         "fetch.parquet pool.json",
     ),
     "embed": Stage(
-        embed.run,
+        "embed",
         "embed the pool and the boxes' crops",
         f"embedder context neighbors images {_CLASSES}",
         "fetch",
         "embeddings.json",
     ),
     "neighbors": Stage(
-        neighbors.run,
+        "neighbors",
         "find each crop's nearest pool images",
         "neighbors index nprobe",
         "fetch embed",
         "neighbors.parquet",
     ),
     "filter": Stage(
-        filtering.run,
+        "filtering",
         "keep the images in which the lowshot model sees the class",
         f"model min_score per_class images {_CLASSES}",
         "fetch neighbors",
         "filter.parquet",
     ),
     "dedup": Stage(
-        dedup.run,
+        "dedup",
         "remove copies of validation photos, and of each other",
         "val no_val same_above embedder images metadata",
         "tags filter",
         "dedup.parquet",
     ),
     "export": Stage(
-        export.run,
+        "export",
         "write weak.json, its images and report.html",
         _CLASSES,
         "fetch neighbors filter dedup",
@@ -78,16 +79,25 @@ STAGES = {
 }
 
 
-def mine(work: Workspace, target: str) -> None:
-    """Run every stage ("run"), or one stage after those before it that are out of date."""
+def load_stages(target: str) -> dict[str, Callable[[Workspace], dict[str, int]]]:
+    """The stages up to `target`. Only these are imported: the first needs no torch."""
     names = list(STAGES)
     names = names if target == "run" else names[: names.index(target) + 1]
+    return {name: import_module(f".{STAGES[name].module}", __package__).run for name in names}
+
+
+def mine(work: Workspace, target: str) -> None:
+    """Run every stage ("run"), or one stage after those before it that are out of date."""
+    runs = load_stages(target)
     if target == "tags" and not work.settings.metadata:
         raise InputError("There is nothing to scan. Give YFCC100M's rows as --metadata.")
-    if "dedup" in names:
-        dedup.require_validation(work.settings)
+    if "dedup" in runs and not (work.settings.val or work.settings.no_val):
+        raise InputError(
+            "Mined photos may be copies of validation photos. Give that set as --val, so that they "
+            "are removed, or say with --no-val that there is none."
+        )
     work.save()
-    for name in names:
+    for name, run in runs.items():
         stage, old = STAGES[name], work.state.get(name, {})
         earlier = [work.state[other]["result"] for other in stage.after.split()]
         inputs = fingerprint(
@@ -102,7 +112,7 @@ def mine(work: Workspace, target: str) -> None:
             continue
         work.state[name] = {**old, "inputs": None}  # its outputs are about to change
         work.save()
-        counts = work.perform(name, stage.run)
+        counts = work.perform(name, run)
         work.state[name] = {
             "inputs": inputs,
             "result": fingerprint(list(map(_digest, outputs))),

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowshot_d2.data import Dataset, load_boxes
-from lowshot_d2.data.dataset import ClassIndex
+from lowshot_d2.classes import ClassIndex
 from lowshot_d2.errors import InputError
 from lowshot_d2.files import read_json
 
@@ -72,6 +71,8 @@ def load_vocabulary(settings: Settings) -> Vocabulary:
 
 def _read_categories(source: str, settings: Settings) -> dict[int, dict[str, Any]]:
     if not source.lower().endswith(".json"):
+        from lowshot_d2.data import load_boxes  # it loads torch, which a tag scan does not need
+
         names = load_boxes(source, Path(settings.images) if settings.images else None).classes
         return {n: {"id": n, "name": name} for n, name in enumerate(names, 1)}
     document = read_json(Path(source))
@@ -85,18 +86,3 @@ def _read_categories(source: str, settings: Settings) -> dict[int, dict[str, Any
     if not categories:
         raise InputError(f"{source} has no categories with an 'id' and a 'name'. Give LVIS's JSON.")
     return categories
-
-
-def boxed_source(settings: Settings) -> str:
-    return settings.boxes or settings.categories
-
-
-def load_boxed(settings: Settings) -> Dataset:
-    try:
-        return load_boxes(
-            boxed_source(settings), Path(settings.images) if settings.images else None
-        )
-    except InputError as error:
-        raise InputError(
-            f"{error}\nMining needs a few boxed images: give them as --boxes."
-        ) from None

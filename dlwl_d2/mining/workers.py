@@ -7,22 +7,15 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from signal import SIG_IGN, SIGINT, signal
 
-import faiss
-import pyarrow
-import torch
-
 from lowshot_d2.errors import InputError
-from lowshot_d2.parallel import keep_freed_memory
+from lowshot_d2.memory import keep_freed_memory
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @contextmanager
@@ -45,7 +38,7 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
 
 @contextmanager
 def _local(count: int | None) -> Iterator[tuple[Executor, int]]:
-    gpus = torch.cuda.device_count()
+    gpus = sys.modules["torch"].cuda.device_count() if "torch" in sys.modules else 0
     count = count or min(cores(), 4 * gpus or 32)
     # A fork shares the libraries that are loaded, which saves seconds and 400 MB a worker.
     context = multiprocessing.get_context(
@@ -72,12 +65,14 @@ def _start_worker(gpus: int, started: "multiprocessing.sharedctypes.Synchronized
     signal(SIGINT, SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     keep_freed_memory()
-    for set_threads in (torch.set_num_threads, faiss.omp_set_num_threads, pyarrow.set_cpu_count):
-        set_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"  # for a library that is not loaded yet
+    for library, set_threads in [("torch", "set_num_threads"), ("faiss", "omp_set_num_threads")]:
+        if library in sys.modules:
+            getattr(sys.modules[library], set_threads)(1)
     if gpus:
         with started.get_lock():
             started.value += 1
-            torch.cuda.set_device(started.value % gpus)
+            import_module("torch").cuda.set_device(started.value % gpus)
 
 
 def _end_with_parent() -> None:

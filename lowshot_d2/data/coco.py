@@ -6,10 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from ..classes import ClassIndex
 from ..errors import InputError
 from ..files import read_json
 from ..structures import Detections
-from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
+from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
 from .images import locate
 
 

@@ -13,8 +13,6 @@ A record is a detectron2 dataset dict with ``file_name``, ``image_id``, ``height
 Category ids in records are positions in `Dataset.classes`.
 """
 
-import difflib
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,12 +21,12 @@ from typing import Any
 
 from detectron2.structures import BoxMode
 
+from ..classes import ClassIndex
 from ..errors import InputError, listing
 
 Record = dict[str, Any]
 
 MAX_CLASSES = 50_000
-UNKNOWN_CLASS_REMEDY = "Correct the name, remove it, or box a few images of that class."
 
 
 @dataclass
@@ -102,40 +100,6 @@ def usable(dataset: Dataset, problems: list[str], kind: str, remedy: str) -> Dat
     if problems:
         raise PartlyUsable(dataset, problems, kind, remedy)
     return dataset
-
-
-class ClassIndex:
-    """Numbers class names, ignoring letter case, Unicode form and surrounding spaces."""
-
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        self.names: list[str] = []
-        self._positions: dict[str, int] = {}
-        for name in names:
-            self.add(name)
-
-    @staticmethod
-    def key(name: str) -> str:
-        return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-    def add(self, name: str) -> int:
-        position = self._positions.setdefault(self.key(name), len(self.names))
-        if position == len(self.names):
-            self.names.append(name.strip())
-        return position
-
-    def find(self, name: str) -> int | None:
-        return self._positions.get(self.key(name))
-
-    def require(self, name: str, place: str) -> int:
-        position = self.find(name)
-        if position is None:
-            raise InputError(f"{place}: {self.describe_unknown(name)} {UNKNOWN_CLASS_REMEDY}")
-        return position
-
-    def describe_unknown(self, name: str) -> str:
-        close = difflib.get_close_matches(self.key(name), self._positions, n=1, cutoff=0)
-        nearest = "".join(f" The nearest is {self.names[self._positions[k]]!r}." for k in close)
-        return f"{name!r} is not a class of the boxed data.{nearest}"
 
 
 def new_record(path: Path, image_id: Any, height: float = 0, width: float = 0) -> Record:

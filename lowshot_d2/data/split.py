@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..classes import ClassIndex
 from ..errors import InputError
 from ..files import write_json, write_text
 from .coco import coco_document
-from .dataset import ClassIndex, Dataset, Record, classes_of, clear_instances, set_tags
+from .dataset import Dataset, Record, classes_of, clear_instances, set_tags
 from .tags import write_tag_csv
 
 DESCRIPTION = "Written by lowshot split"

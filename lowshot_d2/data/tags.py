@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..classes import UNKNOWN_CLASS_REMEDY, ClassIndex
 from ..errors import InputError
 from ..files import read_text, write_text
-from .dataset import UNKNOWN_CLASS_REMEDY, ClassIndex, Dataset, new_record, set_tags, usable
+from .dataset import Dataset, new_record, set_tags, usable
 from .images import images_under, locate
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.

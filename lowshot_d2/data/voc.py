@@ -5,9 +5,10 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ..classes import ClassIndex
 from ..errors import InputError
 from ..files import read_text
-from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, usable
+from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, usable
 from .images import images_under, locate
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
+from ..classes import ClassIndex
 from ..errors import InputError
 from ..files import read_text
-from .dataset import ClassIndex, Dataset, Record, clean_boxes, new_annotation, new_record, usable
+from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, usable
 from .images import images_under, locate, shown_size
 
 NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")

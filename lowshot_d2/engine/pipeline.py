@@ -16,15 +16,16 @@ from detectron2.modeling import (
 )
 from detectron2.utils import comm
 
+from ..classes import ClassIndex
 from ..config import require_choice
 from ..data import load_boxes
-from ..data.dataset import ClassIndex
 from ..errors import InputError
 from ..evaluation import METRICS, evaluate
 from ..evaluation.tables import Scores
 from ..files import exclusive
+from ..memory import keep_freed_memory
 from ..methods import installed_methods, method_for
-from ..parallel import keep_freed_memory, map_images_on_all_ranks
+from ..parallel import map_images_on_all_ranks
 from ..progress import say
 from . import weights
 from .detector import trained_detector

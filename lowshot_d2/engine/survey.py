@@ -6,9 +6,10 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 
+from ..classes import ClassIndex
 from ..data import Dataset, Record, check_images, load_boxes, load_images, load_tags
 from ..data.copies import copies_of
-from ..data.dataset import ClassIndex, PartlyUsable, classes_of, set_tags
+from ..data.dataset import PartlyUsable, classes_of, set_tags
 from ..data.split import as_tags, lowshot_classes, sample, split_shots
 from ..errors import InputError, listing
 from ..evaluation.metrics import class_positions

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..classes import ClassIndex
 from ..data import Dataset, Record, check_images
-from ..data.dataset import ClassIndex, classes_of
+from ..data.dataset import classes_of
 from ..progress import say
 
 

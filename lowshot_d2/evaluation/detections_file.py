@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..classes import ClassIndex
 from ..data.coco import id_key
-from ..data.dataset import ClassIndex, Dataset, Record
+from ..data.dataset import Dataset, Record
 from ..errors import InputError
 from ..files import atomic_write, read_json
 from ..structures import Detections

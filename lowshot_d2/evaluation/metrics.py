@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..classes import ClassIndex
 from ..config import require_choice
-from ..data.dataset import ClassIndex, Dataset
+from ..data.dataset import Dataset
 from ..errors import InputError
 from ..structures import Detections
 from .coco import coco_ap
