@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from benchmarks.yfcc import key_of, row
 from dlwl_d2.mining import metadata
 from dlwl_d2.mining.settings import Settings
-from dlwl_d2.mining.tag_scan import matching_tags
+from dlwl_d2.mining.tag_scan import TagMatcher
 from dlwl_d2.mining.vocabulary import load_vocabulary, normalised
 
 from .support import dump, load, lowshot
@@ -100,7 +100,7 @@ def test_cells_equal_splitting_each_line(rows, ends_with_newline):
     lines = metadata._parse(text.encode(), metadata.COLUMNS[23], "", skipped)
     whole = [cells for cells in rows if len(cells) == 23]
     assert len(skipped) == len(rows) - len(whole)
-    for name, column in [("photoid", 0), ("usertags", 8), ("marker", 22)]:
+    for name, column in [("photoid", 0), ("pageurl", 13), ("marker", 22)]:
         assert lines[name].to_pylist() == [cells[column] for cells in whole]
 
 
@@ -139,8 +139,8 @@ def test_a_file_that_is_not_whole_metadata_is_refused(tmp_path, data, message):
 @given(st.lists(st.lists(st.text("abA _-,é+%", max_size=4), max_size=4), max_size=6))
 def test_matching_equals_decoding_each_tag(photos):
     wanted = ["a", "ab", "e", "ba"]
-    cells = pa.array([",".join(map(quote_plus, tags)) for tags in photos], pa.string())
-    assert list(zip(*matching_tags(cells, pa.array(wanted)), strict=True)) == [
+    cells = pa.array([",".join(map(quote_plus, tags)) + "\t" for tags in photos], pa.string())
+    assert list(zip(*TagMatcher(wanted)(cells), strict=True)) == [
         (i, wanted.index(normalised(tag)))
         for i, tags in enumerate(photos)
         for tag in tags

@@ -104,7 +104,7 @@ def parts(files: Sequence[str]) -> list[dict[str, Any]]:
 def read_part(
     part: dict[str, Any], skipped: Skipped, sharers: int = 1
 ) -> Iterator["pa.Table | Lines"]:
-    """Tables of the `NEEDED` columns, as text.
+    """Tables of the `NEEDED` columns, as text. Each cell of ``usertags`` ends with a tab.
 
     Args:
         sharers: how many parts are read at once on this machine, which share its cores.
@@ -184,7 +184,8 @@ class Lines:
 
     def _cells(self, name: str, rows: np.ndarray) -> pa.Array:
         ends, index = self.ends.ravel(), rows * len(self.names) + self.names.index(name)
-        spans = np.stack([np.where(index > 0, ends[index - 1] + 1, 0), ends[index]], 1)
+        starts = np.where(index > 0, ends[index - 1] + 1, 0)
+        spans = np.stack([starts, ends[index] + (name == "usertags")], 1)
         offsets = pa.py_buffer(np.append(spans, self.text.size).astype(np.int32))
         cells_and_gaps = pa.StringArray.from_buffers(spans.size, offsets, self.text)
         return cells_and_gaps.take(np.arange(0, spans.size, 2))
@@ -238,7 +239,9 @@ def _row_ids(file: str) -> tuple[int, int]:
 
 
 def _read_database(file: str, start: int, end: int) -> Iterator[pa.Table]:
-    cells = ", ".join(f"CAST(ifnull({name}, '') AS TEXT)" for name in NEEDED)
+    texts = {name: f"CAST(ifnull({name}, '') AS TEXT)" for name in NEEDED}
+    texts["usertags"] = f"replace({texts['usertags']}, char(9), '') || char(9)"
+    cells = ", ".join(texts.values())
     query = f"SELECT {cells} FROM yfcc100m_dataset WHERE rowid >= ? AND rowid < ? ORDER BY rowid"
     with _connect(file) as database:
         cursor = database.execute(query, (start, end))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -22,6 +23,10 @@ from .workspace import Skipped, Workspace, read_batches, write_table
 SCHEMA = metadata.PHOTO.insert(2, pa.field("category_id", pa.int64())).insert(
     3, pa.field("tag", pa.string())
 )
+BLOCKS_IN_A_GROUP = 32
+_COMMA = ord(",")
+_LOWER_CASE = bytes(range(256)).lower()
+_PUNCTUATION = bytes(b for b in range(128) if not (chr(b).isalnum() or chr(b) in ",%\t"))
 
 
 def run(work: Workspace) -> dict[str, int]:
@@ -54,43 +59,65 @@ def scan(
     skipped: Skipped = []
     tags = pa.array([tag for tag, _ in meanings], pa.string())
     classes = pa.array([ids for _, ids in meanings], pa.list_(pa.int64()))
+    matcher = TagMatcher(tags.to_pylist())
 
-    def matches(rows: pa.Table) -> pa.Table:
-        row, which = matching_tags(rows["usertags"].combine_chunks(), tags)
-        meant = classes.take(which)
+    def hits(rows: Any) -> tuple[pa.Table, np.ndarray, np.ndarray]:
+        row, which = matcher(rows["usertags"].chunk(0))
+        distinct, position = np.unique(row, return_inverse=True)
+        return rows.take(distinct), position, which
+
+    def matches(group: list[tuple[pa.Table, np.ndarray, np.ndarray]]) -> pa.Table:
+        """A row for each photo and class, with the first tag that names the class."""
+        tables, positions, found = zip(*group, strict=True)
+        starts = np.cumsum([0, *map(len, tables[:-1])])
+        row = np.concatenate([own + start for own, start in zip(positions, starts, strict=True)])
+        meant = classes.take(which := np.concatenate(found))
         pair = pc.list_parent_indices(meant).to_numpy()
         row, which, category = row[pair], which[pair], meant.flatten().to_numpy()
+        photos, kept = metadata.describe(pa.concat_tables(tables).combine_chunks(), skipped)
+        is_photo = kept.to_numpy().astype(bool)
         order = np.lexsort((which, category, row))
         is_first = np.diff(np.c_[row, category][order], axis=0, prepend=-1).any(1)
-        row, which, category = (values[order[is_first]] for values in (row, which, category))
-        distinct, position = np.unique(row, return_inverse=True)
-        photos, kept = metadata.describe(rows.take(distinct), skipped)
-        is_photo = kept.to_numpy().astype(bool)
-        own = is_photo[position]
-        photos = photos.take((is_photo.cumsum() - 1)[position[own]])
+        own = order[is_first & is_photo[row[order]]]
+        photos = photos.take((is_photo.cumsum() - 1)[row[own]])
         photos = photos.add_column(2, "category_id", pa.array(category[own], pa.int64()))
         return photos.add_column(3, "tag", tags.take(which[own]))
 
-    write_table(out, map(matches, metadata.read_part(part, skipped, sharers)), SCHEMA)
+    blocks = map(hits, metadata.read_part(part, skipped, sharers))
+    groups = iter(lambda: list(islice(blocks, BLOCKS_IN_A_GROUP)), [])
+    write_table(out, map(matches, groups), SCHEMA)
     return skipped
 
 
-def matching_tags(cells: pa.Array, wanted: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """For each match: its row among the form-encoded `cells`, and its position in `wanted`."""
-    lists = pc.split_pattern(pc.replace_substring(pc.ascii_lower(cells), "+", ""), ",")
-    tags = lists.flatten()
-    which = pc.index_in(tags, wanted).fill_null(-1).to_numpy().copy()
-    # Only tags with escapes or punctuation need Python, and each of those only once.
-    odd = pc.indices_nonzero(
-        pc.and_not(pc.binary_length(tags).cast(pa.bool_()), pc.ascii_is_alnum(tags))
-    )
-    coded = tags.take(odd).cast(pa.binary()).dictionary_encode()
-    plain = pa.array([_decoded(tag) for tag in coded.dictionary.to_pylist()], pa.string())
-    which[odd.to_numpy()] = pc.index_in(plain, wanted).fill_null(-1).take(coded.indices).to_numpy()
-    hits = np.flatnonzero(which >= 0)
-    return np.searchsorted(lists.offsets.to_numpy(), hits, side="right") - 1, which[hits]
+class TagMatcher:
+    """Finds normalised tags in form-encoded cells, which it handles as one text."""
 
+    def __init__(self, wanted: list[str]) -> None:
+        self.positions = {tag: n for n, tag in enumerate(wanted)}
+        self.terminated = pa.array([f"{tag},".encode() for tag in wanted], pa.binary())
+        self.decoded = lru_cache(1 << 17)(self._decoded)
 
-@lru_cache(1 << 17)
-def _decoded(tag: bytes) -> str:
-    return normalised(unquote_to_bytes(tag).decode(errors="replace"))
+    def _decoded(self, tag: bytes) -> int:
+        return self.positions.get(normalised(unquote_to_bytes(tag).decode(errors="replace")), -1)
+
+    def __call__(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """For each match, its row and its position in `wanted`. Each cell must end with a tab."""
+        text = cells.buffers()[2].to_pybytes() if len(cells) else b""
+        text = text.translate(_LOWER_CASE, _PUNCTUATION)
+        data = np.frombuffer(text, np.int8)
+        marks = np.flatnonzero(data <= _COMMA)  # tags' ends, escapes, and bytes outside ASCII
+        kinds = data[marks]
+        is_end = (kinds == _COMMA) | (kinds == metadata.TAB)
+        ends = marks[is_end]
+        offsets = np.append(0, ends + 1).astype(np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text.replace(b"\t", b","))]
+        tags = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
+        which = pc.index_in(tags, self.terminated).fill_null(-1).to_numpy().copy()
+        # Only the few tags that are not plain need Python.
+        odd = np.searchsorted(ends, marks[~is_end])
+        odd = odd[np.diff(odd, prepend=-1) > 0]
+        coded = tags.take(odd).dictionary_encode()
+        decoded = np.fromiter(map(self.decoded, coded.dictionary.to_numpy(False)), np.int32)
+        which[odd] = decoded[coded.indices.to_numpy()]
+        hits = np.flatnonzero(which >= 0)
+        return np.searchsorted(marks[kinds == metadata.TAB], ends[hits]), which[hits]
