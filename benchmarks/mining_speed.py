@@ -6,6 +6,7 @@ python -m benchmarks.mining_speed (tags | embed | search) DIR [--lvis CATEGORIES
 import argparse
 import bz2
 import json
+import os
 import shutil
 from pathlib import Path
 from urllib.parse import quote_plus, unquote_plus
@@ -161,6 +162,7 @@ def time_search(args):
     queries = out / "shards" / "queries" / "q.npy"
     for path, count in [(queries, QUERIES), *((path, SHARD) for path in paths)]:
         write_vectors(path, torch.rand(count, WIDTH).sub_(0.5).half().numpy())
+    os.sync()  # or the search would share the machine with writing them
     for size in SIZES:
         peak = monitored(__spec__.name, "search-on-disk", args.folder, "--size", size)[1]
         found, flat = np.load(out / "found.npz"), faiss.IndexFlatIP(WIDTH)

@@ -65,8 +65,4 @@ def write_vectors(path: Path, vectors: np.ndarray) -> None:
 
 def read_vectors(paths: Iterable[Path]) -> np.ndarray:
     """Several float16 shards as one float32 array."""
-    parts = [torch.from_numpy(np.load(path, mmap_mode="c")) for path in paths]
-    vectors = torch.empty(sum(map(len, parts)), parts[0].shape[1])
-    for part, rows in zip(parts, vectors.split([len(part) for part in parts]), strict=True):
-        rows.copy_(part)
-    return vectors.numpy()
+    return torch.cat([torch.from_numpy(np.load(path)) for path in paths]).float().numpy()

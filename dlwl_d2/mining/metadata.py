@@ -5,7 +5,9 @@ import gzip
 import hashlib
 import sqlite3
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -156,8 +158,16 @@ def _blocks(file: str, start: int, end: int, threads: int) -> Iterator[Iterator[
         opened = indexed_bzip2.open(file, parallelization=threads)
     else:
         opened = gzip.open(file) if kind == "gz" else Path(file).open("rb")  # noqa: SIM115
-    with opened as stream:
-        yield read(stream)
+    with opened as stream, ThreadPoolExecutor(1) as reader:
+        yield read(stream) if kind == "plain" else _ahead(read(stream), reader)
+
+
+def _ahead(blocks: Iterator[bytes], reader: ThreadPoolExecutor) -> Iterator[bytes]:
+    """Keep decompression going while a block is scanned."""
+    coming = deque(reader.submit(next, blocks, b"") for _ in range(2))
+    while block := coming.popleft().result():
+        coming.append(reader.submit(next, blocks, b""))
+        yield block
 
 
 def _column_names(file: str, block: bytes) -> Sequence[str]:

@@ -50,7 +50,7 @@ def nearest(
     settings, folder = work.settings, work.path / "shards"
     # The groups depend on the pool alone, so that any number of workers gives the same result.
     total = sum(length for _, length in vectors)
-    groups = list(search.grouped(vectors, min(max(total // 16, search.BLOCK), 4 * search.BLOCK)))
+    groups = list(search.grouped(vectors, min(max(total // 8, search.BLOCK), 4 * search.BLOCK)))
     indexes = [""] * len(groups)
     if settings.index:
         task = {"shards": vectors, "factory": settings.index}

@@ -6,6 +6,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+import torch
 
 from lowshot_d2.errors import InputError
 from lowshot_d2.files import atomic_write
@@ -54,8 +55,18 @@ def _on_gpu(index: Any) -> Any:
 
 
 def _blocks(folder: Path, shards: Sequence[Shard]) -> Iterator[np.ndarray]:
+    """Float32 vectors, each block in the memory of the last, since fresh pages are slow."""
+    block = None
     for group in grouped(shards, BLOCK):
-        yield read_vectors(folder / "vectors" / name for name, _ in group)
+        start = 0
+        for name, length in group:
+            part = torch.from_numpy(np.load(folder / "vectors" / name))
+            if block is None:
+                block = torch.empty(BLOCK + max(n for _, n in shards), part.shape[1])
+            block[start : start + length] = part
+            start += length
+        assert block is not None
+        yield block[:start].numpy()
 
 
 def _exact(queries: np.ndarray, block: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +97,6 @@ def search(
         best.add(scores, ids, compressed.ntotal)
     for block in () if index else _blocks(folder, shards):
         best.add(*_exact(wanted, block, k), len(block))
-        del block  # before the next is read
     scores, ids = best.result()
     with atomic_write(out) as file:
         np.savez(file, scores=scores, ids=ids)
