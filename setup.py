@@ -3,7 +3,7 @@ from setuptools import find_packages, setup
 # Configs live once, under projects/, and are installed at the same depth inside their method's
 # package, so that a relative `_BASE_` resolves in a checkout and in site-packages alike.
 PROJECTS = {"dlwl_d2.project": "projects/DLWL", "mspld_d2.project": "projects/MSPLD"}
-MINING = ["indexed_bzip2", "pyarrow>=16", "requests", "urllib3>=2.2"]
+MINING = ["indexed_bzip2", "pyarrow>=16", "requests", "threadpoolctl", "urllib3>=2.2"]
 
 setup(
     name="lowshot-d2",

@@ -1,6 +1,8 @@
 """Nearest neighbours by inner product, among float16 shards on disk. It uses a GPU if faiss can."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -55,18 +57,21 @@ def _on_gpu(index: Any) -> Any:
 
 
 def _blocks(folder: Path, shards: Sequence[Shard]) -> Iterator[np.ndarray]:
-    """Float32 vectors, each block in the memory of the last, since fresh pages are slow."""
-    block = None
+    """Float32 vectors. Each block is valid until this thread reads the next."""
     for group in grouped(shards, BLOCK):
-        start = 0
+        start, rows, block = 0, max(sum(length for _, length in group), 2 * BLOCK), torch.empty(0)
         for name, length in group:
             part = torch.from_numpy(np.load(folder / "vectors" / name))
-            if block is None:
-                block = torch.empty(BLOCK + max(n for _, n in shards), part.shape[1])
+            block = block if start else _buffer(rows, part.shape[1], threading.get_ident())
             block[start : start + length] = part
             start += length
-        assert block is not None
         yield block[:start].numpy()
+
+
+@lru_cache(1)
+def _buffer(rows: int, width: int, thread: int) -> torch.Tensor:
+    """Touching fresh pages for each block would slow a search by a fifth."""
+    return torch.empty(rows, width)
 
 
 def _exact(queries: np.ndarray, block: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from signal import SIG_IGN, SIGINT, signal
 
+from threadpoolctl import threadpool_limits
+
 from lowshot_d2.errors import InputError
 from lowshot_d2.memory import keep_freed_memory
 
@@ -66,9 +68,9 @@ def _start_worker(gpus: int, started: "multiprocessing.sharedctypes.Synchronized
     threading.Thread(target=_end_with_parent, daemon=True).start()
     keep_freed_memory()
     os.environ["OMP_NUM_THREADS"] = "1"  # for a library that is not loaded yet
-    for library, set_threads in [("torch", "set_num_threads"), ("faiss", "omp_set_num_threads")]:
-        if library in sys.modules:
-            getattr(sys.modules[library], set_threads)(1)
+    threadpool_limits(1)  # faiss and torch each bring their own OpenMP and BLAS
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
     if gpus:
         with started.get_lock():
             started.value += 1
