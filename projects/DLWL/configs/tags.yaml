@@ -4,6 +4,7 @@ DLWL:
   FIXED_COUNT: 1.2
   BOOTSTRAP: {WEIGHT: 0.9, FINAL_WEIGHT: 0.5}
   UNPICKED: background
+  SPREAD_IOU: 0.6
   TAGS_ALONE:
     PROPOSALS: SimilarityProposer
     WSDDN: FrozenWSDDNROIHeads
