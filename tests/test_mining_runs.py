@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -182,6 +183,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_export(sources, mined
     on_loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     quiet = {"worker_dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with (
+        mock.patch.dict(os.environ),  # Dask sets thread counts there, for later tests too
         LocalCluster(n_workers=2, threads_per_worker=1, **on_loopback, **quiet) as cluster,
         start(sources, tmp_path, "--scheduler", cluster.scheduler_address) as process,
     ):
