@@ -47,7 +47,7 @@ def train_stage(
     if final.exists():
         weights.set_learned_weights(model, weights.load(final)["model"])
         return
-    # Setting the count, as `map_images` does, changes how MKL splits its sums. A resumed run may
+    # Setting the count, as `map_images` does, can change how MKL splits sums. A resumed run may
     # not have passed through it, and must still round as an undisturbed one does.
     torch.set_num_threads(torch.get_num_threads())
     saved = weights.load(checkpoint) if checkpoint.exists() else None
