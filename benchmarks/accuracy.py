@@ -7,9 +7,10 @@ import argparse
 import json
 import os
 import shlex
-import statistics
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from lowshot_d2.evaluation.tables import spread
 
 from .measuring import lowshot, show
 
@@ -51,11 +52,6 @@ def run(args, row, split):
             cost = lowshot("train", *data, *own, *args.settings, log=log, **environment)
         (out / "cost.json").write_text(json.dumps(cost))
     return [json.loads((out / name).read_text()) for name in ("results.json", "cost.json")]
-
-
-def spread(values):
-    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.1f}{deviation}"
 
 
 def main():

@@ -1,5 +1,8 @@
 """Section 3.2: the lowshot model's scores, S_init, steady the first steps."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -7,6 +10,7 @@ from lowshot_d2.boxes import pairwise_iou
 from lowshot_d2.data import Record
 from lowshot_d2.data.mapper import from_view
 from lowshot_d2.engine.detector import Detector
+from lowshot_d2.files import read_ragged
 from lowshot_d2.modeling.scoring import score_image
 from lowshot_d2.structures import Detections
 
@@ -47,6 +51,14 @@ def detect_priors(detector: Detector, record: Record, most: int) -> tuple[np.nda
     boxes = from_view(found.pred_boxes.tensor, record, size, flip=False)
     scores = scored.scores[rows][:, [*record["pos_category_ids"], -1]]
     return boxes.cpu().numpy().copy(), scores.to("cpu", torch.float16).numpy().copy()
+
+
+def with_priors(records: Sequence[Record], path: Path) -> list[Record]:
+    """The tagged records, each with what `detect_priors` gave for it, from a ragged file."""
+    return [
+        {**r, "prior_boxes": b, "prior_scores": s.reshape(-1, len(r["pos_category_ids"]) + 1)}
+        for r, b, s in zip(records, *read_ragged(path, "boxes", "scores"), strict=True)
+    ]
 
 
 def detect_tags(detector: Detector, record: Record, most: int) -> Detections:

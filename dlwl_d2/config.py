@@ -44,6 +44,11 @@ def add_dlwl_config(cfg: CfgNode) -> None:
     # How many of the lowshot model's best detections join a tagged image's proposals.
     cfg.DLWL.BOOTSTRAP.AS_PROPOSALS = 0
 
+    # First, a lowshot model with a patch network teaches it this many times, on its own boxes for
+    # the tags. After each, its heads train on the boxed images, for this share of their stage.
+    cfg.DLWL.PATCH_ROUNDS = 0
+    cfg.DLWL.PATCH_ROUND_ITER_FACTOR = 0.5
+
     # Start from the lowshot model's weights instead of the pretrained ones.
     cfg.DLWL.WARM_START = False
     cfg.DLWL.ITER_FACTOR = 1.0  # the length of the DLWL stage, as a multiple of the solver's

@@ -10,18 +10,18 @@ from lowshot_d2.data.coco import with_detections
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job, compute_once
 from lowshot_d2.errors import InputError
-from lowshot_d2.files import read_ragged
 from lowshot_d2.methods import Method, project_configs
 from lowshot_d2.modeling import FactorisedROIHeads
-from lowshot_d2.structures import Detections
+from lowshot_d2.structures import Detections, without_nested
 
 from .baselines import omni_weak_boxes
-from .bootstrap import detect_priors, detect_tags
+from .bootstrap import detect_priors, detect_tags, with_priors
 from .config import add_dlwl_config
 from .counts import average_counts
 from .proposal_generator import NoLossFromTags
 from .roi_heads import LearnsFromTags
 
+NESTED = 0.7  # the share of a box within a better one at which it is taken for a part of it
 _FOR_MIXED_BATCHES = {
     "RPN": "DLWLRPN",
     "AffinityProposer": "DLWLAffinityProposer",
@@ -56,12 +56,31 @@ def train(job: Job) -> Detector:
         return lowshot
     counts = average_counts(job.data.boxed, len(job.data.classes), settings.FIXED_COUNT)
     is_omni = settings.METHOD == "omni-weak"
-    pool = _with_pseudo_boxes(job, lowshot, "boxes_only", counts) if is_omni else None
-    pool = _with_priors(job, lowshot, "boxes_only") if pool is None else pool
+    latest = _patch_rounds(job, lowshot)
+    pool = _with_pseudo_boxes(job, lowshot, latest, counts) if is_omni else None
+    pool = _with_priors(job, lowshot, latest) if pool is None else pool
     detector = lowshot if settings.WARM_START else job.new_detector(cfg)
     stage = "omni_weak" if is_omni else "dlwl"
     job.score("final", _fit(job, stage, detector, pool, counts), stage)
     return detector
+
+
+def _patch_rounds(job: Job, detector: Detector) -> str:
+    """Teach the lowshot model's patch network. Returns the stage that its weights now come from."""
+    settings, latest = job.cfg.DLWL, "boxes_only"
+    patches = job.cfg.MODEL.PATCHES
+    if not patches.ENABLED or len(job.data.tagged) < patches.MIN_IMAGES:
+        return latest
+    for k in range(1, settings.PATCH_ROUNDS + 1):
+        found = [without_nested(own, NESTED) for own in _detect_tags(job, detector, latest)]
+        pool = _with_best(job.data.tagged, found, np.ones(len(job.data.classes)))
+        if not job.teach_patches(f"round_{k}", detector, pool):
+            break
+        latest = f"round_{k}"
+        job.fit(latest, detector, factor=settings.PATCH_ROUND_ITER_FACTOR)
+        if job.cfg.ANALYSIS.REPORT:
+            job.score(f"round-{k}", detector, latest)
+    return latest
 
 
 def _fit(
@@ -90,19 +109,28 @@ def _from_tags_alone(job: Job) -> Detector:
     job.score("dlwl", _fit(job, "dlwl", dlwl, tagged, counts), "dlwl")
 
     boxed = _with_pseudo_boxes(job, dlwl, "dlwl", np.full(classes, settings.FINAL_COUNT))
-    final = job.fit("retrained", job.new_detector(job.cfg), boxed, settings.FINAL_ITER_FACTOR)
+    final = job.new_detector(job.cfg)
+    job.teach_patches("retrained", final, boxed)
+    job.fit("retrained", final, boxed, settings.FINAL_ITER_FACTOR)
     job.score("final", final, "retrained")
     return final
 
 
-def _with_pseudo_boxes(job: Job, teacher: Detector, stage: str, counts: np.ndarray) -> list[Record]:
+def _detect_tags(job: Job, teacher: Detector, stage: str) -> list[Detections]:
     def detect(record: Record) -> Detections:
         return detect_tags(teacher, record, job.cfg.DLWL.BOOTSTRAP.DETECTIONS)
 
-    records = job.data.tagged
-    found = job.detect_once(job.folder(stage) / "tagged.npz", detect, records, "Pseudo boxes")
+    path = job.folder(stage) / "tagged.npz"
+    return job.detect_once(path, detect, job.data.tagged, "Pseudo boxes")
+
+
+def _with_best(records: list[Record], found: list[Detections], counts: np.ndarray) -> list[Record]:
     kept = omni_weak_boxes(found, [record["pos_category_ids"] for record in records], counts)
     return list(map(with_detections, records, kept))
+
+
+def _with_pseudo_boxes(job: Job, teacher: Detector, stage: str, counts: np.ndarray) -> list[Record]:
+    return _with_best(job.data.tagged, _detect_tags(job, teacher, stage), counts)
 
 
 def _with_priors(job: Job, lowshot: Detector, stage: str) -> list[Record]:
@@ -116,10 +144,7 @@ def _with_priors(job: Job, lowshot: Detector, stage: str) -> list[Record]:
     if not job.cfg.DLWL.BOOTSTRAP.ENABLED:
         return records
     compute_once(path, detect, records, "S_init")
-    return [
-        {**r, "prior_boxes": b, "prior_scores": s.reshape(-1, len(r["pos_category_ids"]) + 1)}
-        for r, b, s in zip(records, *read_ragged(path, "boxes", "scores"), strict=True)
-    ]
+    return with_priors(records, path)
 
 
 DLWL = Method("dlwl", "TAGS", project_configs("dlwl_d2"), add_dlwl_config, prepare, train)

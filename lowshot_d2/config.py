@@ -59,6 +59,9 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.TIMM.NAME = "vit_small_patch14_dinov2.lvd142m"
     # timm's feature indices. Empty: the deepest one with a stride of at most 16.
     cfg.MODEL.TIMM.OUT_INDICES = ()
+    # With no OUT_INDICES, "out1" is the layer this many before "out0", or if that one has another
+    # stride, "out0" again. 0: there is no "out1".
+    cfg.MODEL.TIMM.EARLIER_LAYER = 0
     cfg.MODEL.TIMM.OUTPUT_STRIDE = 0  # dilate the last stages to keep this stride; 0: do not
 
     # For MODEL.META_ARCHITECTURE "FrozenRCNN".
@@ -71,8 +74,20 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # The share of boxed training images that get copies of one of their objects pasted in.
     cfg.MODEL.FROZEN.PASTE = 0.4
 
+    # A FrozenRCNN's patch network, on all the backbone's outputs that have the heads' stride.
+    cfg.MODEL.PATCHES = CfgNode()
+    cfg.MODEL.PATCHES.ENABLED = False
+    cfg.MODEL.PATCHES.CHANNELS = 64  # of the vectors by which patches are compared
+    cfg.MODEL.PATCHES.HIDDEN = 128
+    cfg.MODEL.PATCHES.MIN_IMAGES = 100  # with fewer images to learn from, it is not taught
+    cfg.MODEL.PATCHES.MIN_BOXED_IMAGES = 400  # with fewer, it learns from the pool alone
+    cfg.MODEL.PATCHES.ITER_FACTOR = 0.2  # its stage's length, as a multiple of the solver's
+    cfg.MODEL.PATCHES.WEIGHT_DECAY = 0.05
+
     # For MODEL.ROI_HEADS.NAME "FactorisedROIHeads".
     cfg.MODEL.FACTORISED = CfgNode()
+    cfg.MODEL.FACTORISED.LOCALISER = "grid"  # or "sides"; see modeling/localisers.py
+    cfg.MODEL.FACTORISED.REFINEMENTS = 1  # times that a proposal is moved before it is scored
     cfg.MODEL.FACTORISED.GRID = 10  # the localiser sees GRID x GRID cells ...
     cfg.MODEL.FACTORISED.CONTEXT = 1.5  # ... over the box enlarged by this factor
     cfg.MODEL.FACTORISED.LEARNED_CHANNELS = 4
@@ -123,11 +138,11 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
         names = listing(list(shipped_configs()), most=100)
         raise InputError(f"There is no config {str(name)!r}. Give a YAML file or one of:{names}")
     cfg = default_config()
+    defaults = flatten(cfg)
     try:
         cfg.merge_from_file(os.fspath(path), allow_unsafe=False)
     except (yaml.YAMLError, KeyError, ValueError, TypeError, AssertionError) as error:
         raise InputError(f"{path}: {error}\nA config is plain YAML with known keys.") from None
-    defaults = flatten(default_config())
     if empty := [
         k for k, v in flatten(cfg).items() if v is None and defaults.get(k, 0) is not None
     ]:

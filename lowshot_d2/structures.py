@@ -8,6 +8,8 @@ import numpy as np
 from detectron2.structures import Instances
 from torch import Tensor
 
+from .boxes import areas, pairwise_intersection
+
 UNSURE = -1
 """The class of a target box that may or may not be an object. detectron2's sampler skips it."""
 
@@ -63,6 +65,20 @@ class Detections(NamedTuple):
 
     def take(self, index: np.ndarray) -> "Detections":
         return Detections(*(values[index] for values in self))
+
+
+def without_nested(found: Detections, limit: float) -> Detections:
+    """Drop a box if it and a better, kept one of its class share over `limit` of the smaller.
+
+    `found` must be best first.
+    """
+    size = areas(found.boxes)
+    nested = pairwise_intersection(found.boxes, found.boxes) > limit * np.minimum.outer(size, size)
+    nested &= found.classes[:, None] == found.classes
+    kept = np.zeros(len(size), bool)
+    for i, rivals in enumerate(nested):
+        kept[i] = not (rivals & kept).any()
+    return found.take(kept)
 
 
 def class_thresholds(pool: Sequence[Detections], allowed: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ def add_mspld_config(cfg: CfgNode) -> None:
     cfg.MSPLD.MIRROR = True  # F* also averages over the mirror image
     # B(I) takes at most this many boxes from the models that make their own proposals.
     cfg.MSPLD.LEARNED_PROPOSALS = 48
+    cfg.MSPLD.FRESH_PROPOSALS = False  # whether they make them anew for each round
     cfg.MSPLD.SCORING_BATCH = 1  # images
 
     # R_k, the images of a class in round k. "labelled": k times its boxed images. "pool": a share

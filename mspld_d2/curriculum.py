@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from lowshot_d2.boxes import areas, pairwise_intersection, pairwise_iou
+from lowshot_d2.boxes import pairwise_iou
 from lowshot_d2.structures import Detections
 
 VOTE_IOU = 0.6
@@ -27,20 +27,6 @@ def vote(found: Detections, boxes: np.ndarray, scores: np.ndarray) -> Detections
 
 def without_small(found: Detections, min_side: float) -> Detections:
     return found.take((found.boxes[:, 2:] - found.boxes[:, :2]).min(1) >= min_side)
-
-
-def without_nested(found: Detections, limit: float) -> Detections:
-    """Drop a box if it and a better, kept one of its class share over `limit` of the smaller.
-
-    `found` must be best first.
-    """
-    size = areas(found.boxes)
-    nested = pairwise_intersection(found.boxes, found.boxes) > limit * np.minimum.outer(size, size)
-    nested &= found.classes[:, None] == found.classes
-    kept = np.zeros(len(size), bool)
-    for i, rivals in enumerate(nested):
-        kept[i] = not (rivals & kept).any()
-    return found.take(kept)
 
 
 def is_crowded(found: Detections, boxes: int, classes: int) -> bool:

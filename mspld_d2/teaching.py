@@ -7,7 +7,7 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from lowshot_d2.data import Record
-from lowshot_d2.structures import Detections, Scored, class_thresholds
+from lowshot_d2.structures import Detections, Scored, class_thresholds, without_nested
 
 from . import curriculum, selection
 from .fusion import fuse
@@ -110,7 +110,7 @@ class Teacher:
             found = found.take(np.isin(found.classes, record["pos_category_ids"]))
         if prior.ENABLED:
             found = curriculum.without_small(found, prior.MIN_SIDE)
-            found = curriculum.without_nested(found, prior.NESTED)
+            found = without_nested(found, prior.NESTED)
             if curriculum.is_crowded(found, *self.crowded):
                 found = found.take(np.zeros(0, int))
         return found

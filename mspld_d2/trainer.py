@@ -36,17 +36,18 @@ class MSPLDTrainer:
         self.stages = ["boxes_only", *(f"round_0/model_{j}" for j in self.everyone[1:])]
         """The stage that each model's weights come from."""
         self.selections = [np.full(len(self.pool), -1) for _ in self.everyone]
+        self.proposed_in = 0
+        """The round in which B(I) was made."""
 
     def train(self) -> Detector:
         job, settings = self.job, self.settings
         for stage, detector in zip(self.stages, self.detectors, strict=True):
+            job.teach_patches(stage, detector)
             job.fit(stage, detector)
         job.score("boxes-only", self.detectors[0], self.stages[0])
-        if not job.run.model.exists():
-            for j in self.everyone:
-                self._propose(self._teachers(j))
 
         for k in range(1, settings.ROUNDS + 1):
+            self._propose(k, self.everyone)
             for j in self.everyone:
                 self._retrain(j, f"round_{k}/model_{j}", k, settings.ROUND_ITER_FACTOR)
             if job.cfg.ANALYSIS.REPORT:
@@ -63,6 +64,7 @@ class MSPLDTrainer:
             return fused
         if job.cfg.ANALYSIS.EVERY_MODEL:
             job.score("fused", fused)
+        self._propose(settings.ROUNDS + 1, [0])
         self._retrain(0, "student", settings.ROUNDS + 1, settings.STUDENT_ITER_FACTOR)
         job.score("final", self.detectors[0], "student")
         return self.detectors[0]
@@ -77,6 +79,7 @@ class MSPLDTrainer:
         self.selections[j], records = read_lesson(folder, self.pool)
         if not self.settings.WARM_START:
             self.detectors[j] = job.new_detector(self.detectors[j].cfg)
+        job.teach_patches(stage, self.detectors[j], records)
         job.fit(stage, self.detectors[j], records, factor)
         if comm.is_main_process():
             shutil.rmtree(job.scratch(self.stages[j]), ignore_errors=True)
@@ -96,11 +99,20 @@ class MSPLDTrainer:
         comm.synchronize()
 
     def _proposal_store(self, teachers: Sequence[int]) -> PoolStore:
-        name = "proposals_" + "_".join(map(str, teachers))
+        name = f"proposals_{self.proposed_in}/" + "_".join(map(str, teachers))
         return PoolStore(self.job.scratch(name), len(self.pool), CHUNK)
 
-    def _propose(self, teachers: Sequence[int]) -> None:
-        """B(I). It comes from the first models, and then stays, so that old scores stay valid."""
+    def _propose(self, round_number: int, learners: Sequence[int]) -> None:
+        """B(I), for a round. While it stays the same, an unchanged model's scores stay valid."""
+        is_learned = not all(detector.proposals for detector in self.detectors)
+        if self.proposed_in and not (self.settings.FRESH_PROPOSALS and is_learned):
+            return
+        self.proposed_in = round_number
+        if not self.job.run.model.exists():
+            for j in learners:
+                self._fill_proposals(self._teachers(j))
+
+    def _fill_proposals(self, teachers: Sequence[int]) -> None:
         detectors, most = [self.detectors[t] for t in teachers], self.settings.LEARNED_PROPOSALS
         self._proposal_store(teachers).fill(
             lambda chunk: [shared_proposals(detectors, self.pool[i], most) for i in chunk],
@@ -130,6 +142,7 @@ class MSPLDTrainer:
                 for scored in score_proposals(self.detectors[j], records[part], boxes[part], mirror)
             ]
 
-        store = PoolStore(self.job.scratch(self.stages[j]), len(self.pool), CHUNK)
+        folder = self.job.scratch(self.stages[j]) / f"on_{self.proposed_in}"
+        store = PoolStore(folder, len(self.pool), CHUNK)
         store.fill(compute, f"Scoring the pool with {self.stages[j]}")
         return store

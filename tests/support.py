@@ -19,6 +19,7 @@ TINY = [
     *("SOLVER.MAX_ITER", "10"),
     *("SOLVER.CHECKPOINT_PERIOD", "2"),
     *("MODEL.FACTORISED.HIDDEN", "16"),
+    *("MODEL.PATCHES.MIN_IMAGES", "1"),
     *("MODEL.DEVICE", "cpu"),
 ]
 

@@ -1,5 +1,7 @@
 import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,8 @@ class Counting:
     """A cache in `folder`, which counts the backbone's runs."""
 
     def __init__(self, folder, *settings, seed=0):
-        cfg = load_config("boxes", [*TINY, "FEATURE_CACHE.DIR", str(folder / "cache"), *settings])
+        own = ["MODEL.TIMM.EARLIER_LAYER", "0", "FEATURE_CACHE.DIR", str(folder / "cache")]
+        cfg = load_config("boxes", [*TINY, *own, *settings])
         torch.manual_seed(seed)
         self.model, self.images = build_model(cfg), folder / "images"
         self.cache = FeatureCache(cfg, self.model)
@@ -51,6 +54,20 @@ def test_entries_are_keyed_by_content_weights_and_preprocessing(folder):
     assert Counting(folder, "MODEL.PIXEL_MEAN", "[0.0, 0.0, 0.0]").fill() == 4
     assert Counting(folder, "MODEL.TIMM.OUT_INDICES", "(-2,)").fill() == 4
     assert Counting(folder, "MODEL.TIMM.OUT_INDICES", "(-2, -1)").fill() == 4
+
+
+def test_two_runs_fill_one_cache_at_once(folder):
+    runs, together = [Counting(folder), Counting(folder)], threading.Barrier(2, timeout=60)
+    records = check_images(load_images(folder / "images")).records[:1]
+
+    def fill(run):
+        run.cache.fill(records, lambda image: (together.wait(), run.model.encode(image))[1])
+        return run.cache.read_checked(records[0])["out0"]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert torch.equal(*pool.map(fill, runs))
+    assert [path for path in (folder / "cache").rglob("*") if path.is_file()] == entries(folder)
+    assert len(entries(folder)) == 1
 
 
 def test_configs_share_the_outputs_that_they_have_in_common(folder):

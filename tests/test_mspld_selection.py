@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowshot_d2.structures import Scored, class_thresholds
+from lowshot_d2.structures import Scored, class_thresholds, without_nested
 from mspld_d2 import curriculum
 from mspld_d2.fusion import best_class_boxes, fuse
 from mspld_d2.selection import class_costs, image_loss, pace_thresholds, select
@@ -99,7 +99,7 @@ def test_pseudo_boxes_are_thresholded_and_suppressed_class_by_class():
 def test_a_nested_box_goes_only_if_it_has_the_same_class():
     inner = [5, 5, 15, 15]
     boxes = found((A, 0.9, 0), (inner, 0.8, 0), (inner, 0.7, 1), (B, 0.6, 0))
-    assert curriculum.without_nested(boxes, 0.3).scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
+    assert without_nested(boxes, 0.3).scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,10 @@ def test_a_run_stopped_at_every_write_resumes_at_the_same_step(drawn, run, tmp_p
     assert len(steps) == sum(entry["steps"] for entry in load(run / "findings.json")["stages"])
 
 
-def test_the_pool_is_scored_once_for_each_model_that_changed(drawn, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("fresh", "passes"), [(False, [3, 3]), (True, [5, 3])])
+def test_the_pool_is_scored_once_for_each_change_of_a_model_or_the_proposals(
+    drawn, tmp_path, monkeypatch, fresh, passes
+):
     scored, score = Counter(), trainer.score_proposals
 
     def counting(detector, records, *more):
@@ -105,8 +108,8 @@ def test_the_pool_is_scored_once_for_each_model_that_changed(drawn, tmp_path, mo
         return score(detector, records, *more)
 
     monkeypatch.setattr(trainer, "score_proposals", counting)
-    mspld(drawn, tmp_path, "MSPLD.ROUNDS", "2")
-    assert list(scored.values()) == [3 * 19, 3 * 19]
+    mspld(drawn, tmp_path, "MSPLD.ROUNDS", "2", "MSPLD.FRESH_PROPOSALS", fresh)
+    assert list(scored.values()) == [19 * n for n in passes]
 
 
 def test_without_communication_a_model_learns_as_it_would_alone(drawn, run, tmp_path):

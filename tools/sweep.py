@@ -10,7 +10,6 @@ import argparse
 import hashlib
 import itertools
 import shlex
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from lowshot_d2.evaluation.tables import spread
 from lowshot_d2.files import read_json
 
 
@@ -34,11 +34,6 @@ def run(args: argparse.Namespace, cell: list[str], seed: int) -> dict[str, Any]:
         if not (out / "results.json").exists():
             sys.exit("error: there is nothing to tabulate. Set DATASETS.TEST.")
     return read_json(out / "results.json")
-
-
-def spread(values: list[float]) -> str:
-    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.1f}{deviation}"
 
 
 def main() -> None:

@@ -42,7 +42,8 @@ class FeatureCache:
         self.folders = {name: self.root / key for name, key in model.encoding_digests().items()}
         self.max_bytes = int(cfg.FEATURE_CACHE.MAX_GB * 1e9)
         self.mapper = Mapper(cfg, size_step(model.backbone))
-        self.shapes = model.backbone.output_shape()
+        shapes = model.backbone.output_shape()  # two outputs of one layer share their files
+        self.shapes = {folder: shapes[name] for name, folder in self.folders.items()}
 
     def _paths(self, record: Record) -> dict[str, Path]:
         height, width = self.mapper.test_size(record)
@@ -61,7 +62,9 @@ class FeatureCache:
 
     def read_checked(self, record: Record) -> dict[str, Tensor] | None:
         """`read`, for an entry that `fill` has not just verified."""
-        return self.read(record) if all(map(_is_intact, self._paths(record).values())) else None
+        maps = {name: _intact(path) for name, path in self._paths(record).items()}
+        intact = {name: found for name, found in maps.items() if found is not None}
+        return intact if len(intact) == len(maps) else None
 
     def fill(
         self, records: Sequence[Record], encode: Callable[[Tensor], dict[str, Tensor]]
@@ -126,12 +129,12 @@ def _checksum(features: Tensor) -> Tensor:
     return torch.tensor(zlib.crc32(features.numpy().data))
 
 
-def _is_intact(path: Path) -> bool:
-    """Whether an entry holds what was written. One that does not is deleted."""
+def _intact(path: Path) -> Tensor | None:
+    """An entry's map, if it is what was written. An entry that is not is deleted."""
     with suppress(*_UNREADABLE):
         entry = load_file(path)
         if entry["checksum"] == _checksum(entry["map"]):
-            return True
+            return entry["map"]
     with suppress(OSError):
         path.unlink()
-    return False
+    return None

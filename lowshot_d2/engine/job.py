@@ -24,6 +24,7 @@ from ..parallel import map_images_on_all_ranks
 from ..progress import say
 from ..structures import Detections
 from .detector import Detector
+from .patch_stage import PatchTraining, patch_config, patch_records
 from .run_folder import RunFolder
 from .stage import train_stage, with_schedule
 from .training_data import TrainingData, digest_of
@@ -91,21 +92,49 @@ class Job:
             factor: the stage's length, as a multiple of the config's.
         """
         cfg = self.schedule(detector.cfg, pool, factor)
-        title = f"Training {stage}"
-        model = detector.model
-        train_stage(cfg, model, detector.mapper, self.data.boxed, pool, self.folder(stage), title)
+        self._train(stage, cfg, detector.model, detector.mapper, self.data.boxed, pool)
+        return detector
+
+    def teach_patches(self, stage: str, detector: Detector, pool: Sequence[Record] = ()) -> bool:
+        """Train the detector's patch network on the boxes of `pool`. Its heads must then be `fit`.
+
+        Returns:
+            Whether it has such a network, and there were enough images for it.
+        """
+        model, records = detector.model, patch_records(detector.cfg, self.data.boxed, pool)
+        if not (isinstance(model, FrozenRCNN) and model.patch_net and records):
+            return False
+        factor = detector.cfg.MODEL.PATCHES.ITER_FACTOR
+        cfg = with_schedule(patch_config(detector.cfg), len(records), factor)
+        mapper = Mapper(cfg, detector.mapper.frozen_step, detector.mapper.features)
+        self._train(f"{stage}/patches", cfg, PatchTraining(model), mapper, [], records)
+        return True
+
+    def _train(
+        self,
+        stage: str,
+        cfg: CfgNode,
+        model: nn.Module,
+        mapper: Mapper,
+        boxed: Sequence[Record],
+        pool: Sequence[Record],
+    ) -> None:
+        train_stage(cfg, model, mapper, boxed, pool, self.folder(stage), f"Training {stage}")
         model.eval()
+        known = {record["digest"] for record in self.data.boxed}
+        pool = [record for record in pool if record["digest"] not in known]
         pseudo = sum(not a.get("unsure") for r in pool for a in r.get("annotations", ()))
         sizes = {"pool_images": len(pool), "pseudo_boxes": pseudo, "steps": cfg.SOLVER.MAX_ITER}
         self.stages.append({"name": stage, **sizes})
-        return detector
 
     def schedule(self, cfg: CfgNode, pool: Sequence[Record] = (), factor: float = 1.0) -> CfgNode:
         return with_schedule(cfg, len(self.data.boxed) + len(pool), factor)
 
     def boxes_only(self) -> Detector:
         """The config's model, trained on the boxed images alone, and scored."""
-        detector = self.fit("boxes_only", self.new_detector(self.cfg))
+        detector = self.new_detector(self.cfg)
+        self.teach_patches("boxes_only", detector)
+        self.fit("boxes_only", detector)
         self.score("boxes-only", detector, "boxes_only")
         return detector
 

@@ -25,6 +25,7 @@ from ..evaluation.tables import Scores
 from ..files import exclusive
 from ..memory import keep_freed_memory
 from ..methods import installed_methods, method_for
+from ..modeling.localisers import LOCALISERS
 from ..parallel import map_images_on_all_ranks
 from ..progress import say
 from . import weights
@@ -129,6 +130,7 @@ def check_config(cfg: CfgNode) -> None:
     require_choice(
         "MODEL.FROZEN.PRECISION", model.FROZEN.PRECISION, ["auto", "float32", "bfloat16"]
     )
+    require_choice("MODEL.FACTORISED.LOCALISER", model.FACTORISED.LOCALISER, [*LOCALISERS])
     require_choice("INPUT.CROP.ENABLED", cfg.INPUT.CROP.ENABLED, [False])
     require_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ["RGB", "BGR"])
     require_choice("INPUT.RANDOM_FLIP", cfg.INPUT.RANDOM_FLIP, ["horizontal", "none"])

@@ -36,13 +36,12 @@ def write_results(job: Job, final: Detector) -> None:
     if not with_report:
         return
     threshold = run.read_threshold()
-    if data.pool:
+    if data.pool and not run.inferred.exists():  # it may have been corrected in place since
         records = [
             with_detections({**record, "image_id": n}, pool.inferred(record, found, threshold))
             for n, (record, found) in enumerate(zip(data.pool, in_pool, strict=True), 1)
         ]
         document = coco_document(Dataset("pool", records, data.classes), "Model-labelled boxes")
-        if not run.inferred.exists():  # it may have been corrected in place since
-            write_json(run.inferred, document)
+        write_json(run.inferred, document)
     write_json(run.findings, gather(job, in_pool, threshold))
     write_report(run.findings, run.report)

@@ -50,19 +50,10 @@ class Survey:
         unlabeled = sample(unlabeled, split.MAX_NOISE, cfg.SEED)
         if split.SHOTS >= 0 and classes:
             lowshot = lowshot_classes(classes, split.CLASSES, split.NUM_CLASSES, split.CLASS_SEED)
-            few, rest = split_shots(Dataset("", boxed, classes), split.SHOTS, cfg.SEED, lowshot)
-            boxed, rest = (
-                few.records,
-                rest.with_records(sample(rest.records, split.MAX_POOL, cfg.SEED)),
-            )
-            if split.POOL == "nothing":
-                unlabeled = rest.without_labels().records + unlabeled
-            else:
-                tagged = as_tags(rest, split.POOL == "counts").records + tagged
-        tagged, unlabeled = (
-            _merge_copies(tagged),
-            list({r["digest"]: r for r in unlabeled}.values()),
-        )
+            boxed, more_tagged, more_unlabeled = _split(cfg, Dataset("", boxed, classes), lowshot)
+            tagged, unlabeled = more_tagged + tagged, more_unlabeled + unlabeled
+        tagged = _merge_copies(tagged)
+        unlabeled = list({record["digest"]: record for record in unlabeled}.values())
         val = next(iter(self._read(sources.TEST, partial(load_boxes, split="val"))), None)
 
         if val:
@@ -134,6 +125,16 @@ class Survey:
         files = [r["file_name"] for r, mark in zip(records, marked, strict=True) if mark]
         self.notes.append((f"{len(files):,} {what}", files))
         return [record for record, mark in zip(records, marked, strict=True) if not mark]
+
+
+def _split(cfg: CfgNode, boxed: Dataset, lowshot: list[str]) -> tuple[list[Record], ...]:
+    """The boxed, tagged and unlabelled records that DATASETS.SPLIT makes of `boxed`."""
+    split = cfg.DATASETS.SPLIT
+    few, rest = split_shots(boxed, split.SHOTS, cfg.SEED, lowshot)
+    rest = rest.with_records(sample(rest.records, split.MAX_POOL, cfg.SEED))
+    if split.POOL == "nothing":
+        return few.records, [], rest.without_labels().records
+    return few.records, as_tags(rest, split.POOL == "counts").records, []
 
 
 def _among(records: Sequence[Record], others: Sequence[Record]) -> list[bool]:

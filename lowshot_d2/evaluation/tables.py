@@ -1,5 +1,7 @@
 """Scores as text."""
 
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -21,3 +23,9 @@ def side_by_side(columns: dict[str, Scores]) -> str:
     rows += [[key, *(scores[key] for scores in columns.values())] for key in means]
     lines = tabulate(rows, [f"({first['metric']})", *columns], floatfmt=".1f").splitlines()
     return "\n".join([*lines[: -len(means)], *lines[1:2] * bool(classes), *lines[-len(means) :]])
+
+
+def spread(values: Sequence[float]) -> str:
+    """The mean, and of several values the standard deviation."""
+    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.1f}{deviation}"

@@ -84,13 +84,10 @@ class _Graph(nn.Module):
         proposer, heads = model.proposal_generator, model.roi_heads
         pixels = pixels.flip(1) if model.input_format == "BGR" else pixels
         maps = model.backbone((pixels - model.pixel_mean) / model.pixel_std)
-        features = {
-            name: F.normalize(maps[name] - model.get_buffer(f"mean_{name}")[:, None, None])
-            for name in model.strides
-        }
+        maps = model.head_maps({"features": {k: v[0].permute(1, 2, 0) for k, v in maps.items()}})
+        features = {name: patches.permute(2, 0, 1)[None] for name, patches in maps.items()}
 
-        patches = features[proposer.in_feature][0].permute(1, 2, 0).contiguous()
-        boxes, logits = proposer.every_box(patches, size, chunk=None)
+        boxes, logits = proposer.every_box(proposer.maps_of(features, 0, size), size, chunk=None)
         count = proposer.topk[1]
         kept = F.pad(nms(boxes, logits, proposer.nms_thresh), (0, count), value=-1)
         kept = kept.index_select(0, torch.arange(count))  # filled up with -1

@@ -1,6 +1,6 @@
 """A proposal generator for few examples: each patch guesses the box of the thing it belongs to."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 from ..structures import UNSURE, is_inferred
 from .box_grids import keep_inside
 from .frozen_rcnn import patches_of
+from .patch_net import KIN
 from .precision import frozen_precision
 
 # Where a patch looks, in patches along each axis: densely nearby and sparsely far away.
@@ -23,12 +24,20 @@ NEAR_IOU = 0.3
 CHUNK = 1024  # patches compared with the whole image at once
 
 
+class Maps(NamedTuple):
+    """One image's (H, W, C) patches."""
+
+    own: Tensor
+    kin: Tensor
+
+
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class AffinityProposer(nn.Module):
     """Predicts a box and its IoU from how similar a patch is to those around it.
 
     That pattern looks alike for all classes, so every box teaches every class. It needs
-    `FrozenRCNN`'s unit-length features. Inside this class, boxes are in units of patches.
+    `FrozenRCNN`'s unit-length features, and compares patches by their `KIN` where there is such a
+    map. Inside this class, boxes are in units of patches.
 
     Args:
         patches_per_image, positive_fraction: how many patches are trained on, and the share of
@@ -84,10 +93,7 @@ class AffinityProposer(nn.Module):
         gt_instances: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         sizes = images.image_sizes
-        maps = [
-            patches_of(padded, size, self.stride, self.precision)
-            for padded, size in zip(features[self.in_feature], sizes, strict=True)
-        ]
+        maps = [self.maps_of(features, i, size) for i, size in enumerate(sizes)]
         if not self.training:
             return list(map(self._best_proposals, maps, sizes)), {}
         assert gt_instances is not None, "training needs targets"
@@ -120,26 +126,31 @@ class AffinityProposer(nn.Module):
             "loss_rpn_loc": box_loss / max(len(positives), 1),
         }
 
-    def _sample(self, patches: Tensor, target: Instances) -> tuple[Tensor, Tensor]:
+    def maps_of(self, features: dict[str, Tensor], image: int, size: tuple[int, int]) -> Maps:
+        own = features[self.in_feature]
+        both = own[image], features.get(KIN, own)[image]
+        return Maps(*(patches_of(padded, size, self.stride, self.precision) for padded in both))
+
+    def _sample(self, maps: Maps, target: Instances) -> tuple[Tensor, Tensor]:
         """(n, 2) x, y of the patches to train on, and the true boxes of the first of them."""
         truth = target.gt_boxes.tensor[target.gt_classes != UNSURE] / self.stride
         inside = int(self.patches_per_image * self.positive_fraction) if len(truth) else 0
         owners = truth[torch.randint(max(len(truth), 1), (inside,))]
-        extent = truth.new_tensor([patches.shape[1], patches.shape[0]])
+        extent = truth.new_tensor([maps.kin.shape[1], maps.kin.shape[0]])
         points = torch.rand(self.patches_per_image, 2, device=truth.device)
         points[:inside] = owners[:, :2].lerp(owners[:, 2:], 0.2 + 0.6 * points[:inside])
         points[inside:] *= extent
         return torch.minimum(points, extent - 1).long(), owners
 
-    def _describe(self, patches: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _describe(self, maps: Maps, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For the patches at `cells`: their surroundings, their own features and their centres."""
-        height, width, _ = patches.shape
-        flat = patches.flatten(0, 1)
-        own = flat.index_select(0, cells[:, 1] * width + cells[:, 0])
+        height, width, _ = maps.kin.shape
+        flat, index = maps.kin.flatten(0, 1), cells[:, 1] * width + cells[:, 0]
+        own, cosines = maps.own.flatten(0, 1).index_select(0, index), flat[index] @ flat.T
         x, y = (cells.T[:, :, None] + self.offsets).unbind()
         near_x, near_y = x.clamp(0, width - 1), y.clamp(0, height - 1)
         valid_x, valid_y = (x == near_x).to(flat), (y == near_y).to(flat)
-        window = (own @ flat.T).gather(1, (near_y[:, :, None] * width + near_x[:, None]).flatten(1))
+        window = cosines.gather(1, (near_y[:, :, None] * width + near_x[:, None]).flatten(1))
         window = window * (3 * valid_y[:, :, None] * valid_x[:, None]).flatten(1)
         return torch.cat([window, valid_y, valid_x], 1).float(), own.float(), cells + 0.5
 
@@ -149,18 +160,18 @@ class AffinityProposer(nn.Module):
         return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), output[:, 4]
 
     def every_box(
-        self, patches: Tensor, size: tuple[int, int], chunk: int | None = CHUNK
+        self, maps: Maps, size: tuple[int, int], chunk: int | None = CHUNK
     ) -> tuple[Tensor, Tensor]:
-        """The box, in pixels, and the logit of each of the (H, W, C) patches."""
-        height, width, _ = patches.shape
-        y, x = (torch.arange(side, device=patches.device) for side in (height, width))
+        """The box, in pixels, and the logit of each patch."""
+        height, width, _ = maps.kin.shape
+        y, x = (torch.arange(side, device=maps.kin.device) for side in (height, width))
         cells = torch.stack([x.expand(height, -1), y[:, None].expand(-1, width)], 2).flatten(0, 1)
         chunks = cells.split(chunk) if chunk else [cells]
-        parts = [self._predict(*self._describe(patches, part)) for part in chunks]
+        parts = [self._predict(*self._describe(maps, part)) for part in chunks]
         boxes, logits = map(torch.cat, zip(*parts, strict=True))
         return keep_inside(boxes * self.stride, size), logits
 
-    def _best_proposals(self, patches: Tensor, size: tuple[int, int]) -> Instances:
-        boxes, logits = self.every_box(patches, size)
+    def _best_proposals(self, maps: Maps, size: tuple[int, int]) -> Instances:
+        boxes, logits = self.every_box(maps, size)
         keep = nms(boxes, logits, self.nms_thresh)[: self.topk[1]]
         return Instances(size, proposal_boxes=Boxes(boxes[keep]), objectness_logits=logits[keep])

@@ -17,6 +17,8 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 from ..structures import UNSURE, Scored, is_inferred
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
+from .localisers import LOCALISERS
+from .patch_net import KIN, PLACE
 from .precision import frozen_precision
 from .scoring import ScoringROIHeads, TestLimits
 
@@ -39,7 +41,8 @@ class FactorisedROIHeads(ScoringROIHeads):
 
     The localiser never sees raw features, which it would learn by heart from a few images. It sees
     a grid, over the box and its surroundings, of how each patch relates to the box. It needs
-    `FrozenRCNN`'s unit-length features. For the arguments, see MODEL.FACTORISED in the config.
+    `FrozenRCNN`'s unit-length features, and uses its patch network's maps where there are any. For
+    the arguments, see MODEL.FACTORISED in the config.
     """
 
     @configurable
@@ -48,6 +51,8 @@ class FactorisedROIHeads(ScoringROIHeads):
         *,
         in_feature: str,
         shape: ShapeSpec,
+        localiser: str,
+        refinements: int,
         grid: int,
         context: float,
         learned_channels: int,
@@ -63,21 +68,15 @@ class FactorisedROIHeads(ScoringROIHeads):
         self.in_feature, self.stride = in_feature, shape.stride
         self.grid, self.context, self.noise = grid, context, noise
         self.jittered_boxes, self._test_limits = jittered_boxes, test_limits
-        self.precision = precision
+        self.precision, self.refinements = precision, refinements
         self.dropout = nn.Dropout(dropout)
         self.prototypes = nn.Parameter(torch.randn(self.num_classes + 1, shape.channels) * 0.01)
         self.class_bias = nn.Parameter(torch.zeros(self.num_classes + 1))
         self.learned = nn.Linear(shape.channels, learned_channels)
-        self.localiser = nn.Sequential(
-            nn.Linear((7 + learned_channels) * grid**2, hidden),
-            nn.GELU(),
-            nn.Linear(hidden, hidden),
-            nn.GELU(),
-            nn.Linear(hidden, 5),
-        )
-        self.box_size = nn.Linear(2, hidden)
         position = ((torch.arange(grid) + 0.5) / grid * 2 - 1) * context  # the box spans -1 to 1
         self.register_buffer("core", (1 - position**2).clamp(min=0), persistent=False)
+        self.localiser = LOCALISERS[localiser](7 + learned_channels, position.abs() < 1, hidden)
+        self.box_size = nn.Linear(2, hidden)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -108,24 +107,19 @@ class FactorisedROIHeads(ScoringROIHeads):
     @torch.no_grad()
     def keep_boxes(self) -> None:
         """Have it leave proposals where they are, for training that has no box to regress to."""
-        for parameter in self.localiser[-1].parameters():
-            parameter[:4] = 0
+        for weight in self.localiser.moves():
+            weight.zero_()
 
     def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Prediction:
-        boxes = [p.proposal_boxes.tensor for p in proposals]
-        described = [
-            self._describe(
-                patches_of(padded, p.image_size, self.stride, self.precision), box / self.stride
-            )
-            for padded, p, box in zip(features[self.in_feature], proposals, boxes, strict=True)
-        ]
+        described = [self._describe(features, i, p) for i, p in enumerate(proposals)]
         grids, class_logits = map(torch.cat, zip(*described, strict=True))
         if self.training and self.noise:
             grids = grids + torch.empty_like(grids).uniform_(-1.7 * self.noise, 1.7 * self.noise)
-        start = torch.cat(boxes)
+        start = torch.cat([p.proposal_boxes.tensor for p in proposals])
         extent = (start[:, 2:] - start[:, :2]).clamp(min=1)
-        hidden = self.localiser[0](grids) + self.box_size((extent / self.stride).log() - 2)
-        output = self.localiser[1:](hidden).float()
+        size = (extent / self.stride).log() - 2
+        sizes = self.box_size(torch.stack([size, size.flip(1)]))
+        output = self.localiser(grids[:, :-2], grids[:, -2:], sizes).float()
         refined = start + 0.2 * output[:, :4] * extent.repeat(1, 2)
         return Prediction(class_logits.float(), output[:, 4], refined)
 
@@ -133,29 +127,38 @@ class FactorisedROIHeads(ScoringROIHeads):
         weight = TEMPERATURE * F.normalize(self.prototypes)
         return F.linear(features, weight.to(features.dtype)).float() + self.class_bias
 
-    def _describe(self, patches: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """The localiser's input (R, channels * G * G) and the class logits, for one image."""
+    def _describe(
+        self, features: dict[str, Tensor], image: int, proposals: Instances
+    ) -> tuple[Tensor, Tensor]:
+        """One image's (R, channels, G, G) grids, `PLACE` last, and its class logits."""
+        backbone = features[self.in_feature]
+        places = features.get(PLACE, 0 * backbone[:, :2])
+        patches, kin, places = (
+            patches_of(batch[image], proposals.image_size, self.stride, self.precision)
+            for batch in (backbone, features.get(KIN, backbone), places)
+        )
         height, width, _ = patches.shape
-        flat = patches.flatten(0, 1)
+        flat, kin = patches.flatten(0, 1), kin.flatten(0, 1)
+        boxes = proposals.proposal_boxes.tensor / self.stride
         rows, columns = grid_weights(boxes, height, width, self.grid, self.context)
         core = region(rows, columns, self.core)
-        inside = region(rows, columns, self.core.sign())
-        ring = region(rows, columns, torch.ones_like(self.core)) - inside
-        means = F.normalize((torch.stack([core, ring]).to(flat) @ flat).float(), dim=2)
-        class_logits = self._classify(self.dropout(means[0]))
+        class_logits = self._classify(self.dropout(F.normalize((core.to(flat) @ flat).float())))
 
         with torch.no_grad():
-            like_core, like_ring = (means.to(flat) @ flat.T).float()
+            inside = region(rows, columns, self.core.sign())
+            ring = region(rows, columns, torch.ones_like(self.core)) - inside
+            means = F.normalize((torch.stack([core, ring]).to(kin) @ kin).float(), dim=2)
+            like_core, like_ring = (means.to(kin) @ kin.T).float()
             typical = (like_core * core).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6)
             belongs = (10 * (like_core - 0.8 * typical)).sigmoid()
             same_class = class_logits[:, :-1].softmax(1) @ self._classify(flat).softmax(1)[:, :-1].T
             own = torch.stack([3 * like_core, 3 * like_ring, 2 * belongs, 2 * same_class], 1)
             own = pool_own(own.unflatten(2, (height, width)), rows, columns)
         learned = F.linear(patches, self.learned.weight.to(flat)).float() + self.learned.bias
-        shared = pool_shared(
-            torch.cat([4 * learned.transpose(1, 2), _edges(patches).float()], 1), rows, columns
-        )
-        return torch.cat([own, shared], 1).flatten(1), class_logits
+        shared = [4 * learned.transpose(1, 2), _edges(patches).float(), 2 * places.mT.float()]
+        pooled = pool_shared(torch.cat(shared, 1), rows, columns)
+        own_places = pooled[:, -2:] * own[:, 2:3].clamp(max=1)
+        return torch.cat([own, pooled[:, :-2], own_places], 1), class_logits
 
     def _with_jittered_truth(self, proposals: Instances, target: Instances) -> Instances:
         truth = target.gt_boxes.tensor[target.gt_classes != UNSURE]
@@ -213,10 +216,12 @@ class FactorisedROIHeads(ScoringROIHeads):
         return _joint_log_probs(self.predict(features, proposals))
 
     def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        return [
-            Instances(p.image_size, proposal_boxes=Boxes(scored.boxes))
-            for p, scored in zip(proposals, self.score(features, proposals), strict=True)
-        ]
+        for _ in range(self.refinements):
+            proposals = [
+                Instances(p.image_size, proposal_boxes=Boxes(scored.boxes))
+                for p, scored in zip(proposals, self.score(features, proposals), strict=True)
+            ]
+        return proposals
 
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         lengths = [len(p) for p in proposals]

@@ -20,11 +20,14 @@ from detectron2.modeling import (
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
+from ..errors import InputError
 from .box_grids import resample
 from .pasting import paste_copies
+from .patch_net import PLACE, PatchNet
 from .precision import frozen_precision, to_precision
 
 Input = dict[str, Any]
+SAMPLED_PATCHES = 256  # of each image, for their principal components
 
 
 @META_ARCH_REGISTRY.register()
@@ -35,19 +38,31 @@ class FrozenRCNN(GeneralizedRCNN):
     "size" (height, width) and "flip" say which view of the image its boxes refer to.
 
     The heads get features that are centred and of unit length, so that a dot product between two
-    patches is their cosine similarity.
+    patches is their cosine similarity. With a `patch_net`, they also get its maps.
+
+    Args:
+        in_features: the backbone's outputs that the heads get.
+        patch_features: those that `patch_net` gets.
     """
 
     @configurable
     def __init__(
-        self, *, in_features: Sequence[str], precision: torch.dtype, paste: float = 0, **kwargs: Any
+        self,
+        *,
+        in_features: Sequence[str],
+        precision: torch.dtype,
+        paste: float = 0,
+        patch_net: PatchNet | None = None,
+        patch_features: Sequence[str] = (),
+        **kwargs: Any,
     ):
         super().__init__(**kwargs)
         self.precision, self.paste = precision, paste
         to_precision(self.backbone.requires_grad_(False).eval(), precision)
         shapes = self.backbone.output_shape()
-        self.strides = {name: shapes[name].stride for name in in_features}
-        for name in in_features:
+        self.in_features, self.patch_net = in_features, patch_net
+        self.strides = {name: shapes[name].stride for name in [*patch_features, *in_features]}
+        for name in self.strides:
             self.register_buffer(f"mean_{name}", torch.zeros(shapes[name].channels))
 
     @classmethod
@@ -57,6 +72,7 @@ class FrozenRCNN(GeneralizedRCNN):
         used = [*cfg.MODEL.ROI_HEADS.IN_FEATURES]
         used += cfg.MODEL.RPN.IN_FEATURES if proposal_generator else []
         return {
+            **(_patch_net(cfg, backbone, used) if cfg.MODEL.PATCHES.ENABLED else {}),
             "backbone": backbone,
             "proposal_generator": proposal_generator,
             "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
@@ -103,34 +119,56 @@ class FrozenRCNN(GeneralizedRCNN):
         }
 
     def is_calibrated(self) -> bool:
-        return all(self.get_buffer(f"mean_{name}").any() for name in self.strides)
+        is_centred = all(self.get_buffer(f"mean_{name}").any() for name in self.strides)
+        return is_centred and (self.patch_net is None or bool(self.patch_net.is_aligned))
 
     def calibrate(self, inputs: Iterable[Input]) -> None:
-        """Set the centre of the features to their mean over these images."""
-        means = [
-            {name: x[name].float().mean((0, 1)) for name in self.strides}
-            for x in map(self._maps, inputs)
-        ]
+        """Centre the features on their mean over these images, and start the patch network off."""
+        first, means, samples = next(iter(self.strides)), [], []
+        for maps in map(self._maps, inputs):
+            means.append({name: maps[name].float().mean((0, 1)) for name in self.strides})
+            patches = maps[first].flatten(0, 1)
+            samples.append(patches[:: -(-len(patches) // SAMPLED_PATCHES)].clone())
         for name in self.strides:
             self.get_buffer(f"mean_{name}").copy_(torch.stack([m[name] for m in means]).mean(0))
+        if self.patch_net:
+            self.patch_net.align(self._unit(first, torch.cat(samples)))
 
     def _maps(self, item: Input) -> dict[str, Tensor]:
         return item["features"] if "features" in item else self.encode(item["image"])
+
+    def _unit(self, name: str, patches: Tensor) -> Tensor:
+        mean = self.get_buffer(f"mean_{name}")
+        patches = patches.to(mean, copy=True).sub_(mean)
+        return patches.div_(patches.norm(dim=-1, keepdim=True).clamp(min=1e-12))
+
+    def unit_maps(self, item: Input) -> dict[str, Tensor]:
+        """An input's centred, unit-length (H, W, C) maps, neither resized nor flipped."""
+        maps = self._maps(item)
+        return {name: self._unit(name, maps[name]) for name in self.strides}
+
+    @torch.no_grad()
+    def head_maps(self, item: Input) -> dict[str, Tensor]:
+        """Those of `unit_maps` that the heads get, and the patch network's."""
+        maps = self.unit_maps(item)
+        learned = self.patch_net(list(maps.values())) if self.patch_net else {}
+        return learned | {name: maps[name] for name in self.in_features}
 
     def extract(self, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:
         """The images' sizes (with no pixels), and padded (N, C, H, W) features for the heads."""
         step = size_step(self.backbone)
         sizes = [x.get("size") or snap(x["image"].shape[-2:], step) for x in inputs]
         height, width = map(max, zip(*sizes, strict=True))
-        maps = [self._maps(x) for x in inputs]
-        features = {}
-        for name, stride in self.strides.items():
-            mean = self.get_buffer(f"mean_{name}")
-            batch = mean.new_zeros(len(inputs), height // stride, width // stride, len(mean))
+        maps, features = list(map(self.head_maps, inputs)), {}
+        for name, first in maps[0].items():
+            stride = self.strides.get(name) or max(self.strides.values())
+            batch = first.new_zeros(len(inputs), height // stride, width // stride, first.shape[2])
             for padded, source, (h, w), item in zip(batch, maps, sizes, inputs, strict=True):
-                view = resample(source[name], h // stride, w // stride, item.get("flip", False))
-                view = view.to(mean).sub_(mean)
-                F.normalize(view, dim=2, out=padded[: h // stride, : w // stride])
+                flip = item.get("flip", False)
+                view = resample(source[name], h // stride, w // stride, flip)
+                if flip and name == PLACE:
+                    view[..., 0] *= -1
+                padded[: h // stride, : w // stride] = view
             features[name] = batch.permute(0, 3, 1, 2)
         return ImageList(torch.empty(len(inputs), 0, height, width), sizes), features
 
@@ -165,6 +203,21 @@ class FrozenRCNN(GeneralizedRCNN):
 
     def inference(self, inputs: list[Input]) -> Any:
         return self(inputs)
+
+
+def _patch_net(cfg: CfgNode, backbone: Backbone, used: list[str]) -> dict[str, Any]:
+    shapes, settings = backbone.output_shape(), cfg.MODEL.PATCHES
+    alike = [name for name, shape in shapes.items() if shape.stride == shapes[used[0]].stride]
+    if not set(used) <= set(alike):
+        raise InputError(
+            f"The heads' features {used} differ in stride. Give them one, or set "
+            "MODEL.PATCHES.ENABLED False."
+        )
+    channels = sum(shapes[name].channels for name in alike)
+    return {
+        "patch_net": PatchNet(channels, settings.CHANNELS, settings.HIDDEN),
+        "patch_features": list(dict.fromkeys([used[0], *alike])),
+    }
 
 
 def extract(model: GeneralizedRCNN, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:

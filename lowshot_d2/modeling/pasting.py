@@ -25,7 +25,9 @@ HIDDEN_SHARE = 0.4  # an object that copies cover more of is no longer a sure ta
 def paste_copies(
     maps: Sequence[Tensor], target: Instances, stride: int, rng: np.random.Generator
 ) -> Instances:
-    """Paste one object of an image into its own unit-length (H, W, C) `maps`, in place.
+    """Paste one object of an image into its own (H, W, C) `maps`, in place.
+
+    The first map, which must be of unit length, gives the object's outline.
 
     Returns:
         `target` with the copies added.
@@ -39,12 +41,12 @@ def paste_copies(
     chosen = eligible[rng.integers(len(eligible))]
     x0, y0, x1, y1 = boxes[chosen].round().long().tolist()
     crops = [patches[y0:y1, x0:x1].clone() for patches in maps]
-    shape = _silhouette(crops[-1], maps[-1])
+    shape = _silhouette(crops[0], maps[0])
     if shape.float().mean() < 0.3 or shape.numel() > 0.85 * height * width:
         return target
     places = _row_of_places((y1 - y0, x1 - x0), (height, width), rng)
     for left, top, right, bottom in places:
-        view = bottom - top, right - left, rng.random() < 0.5
+        view = bottom - top, right - left, False
         inside = resample(shape, *view)
         for patches, crop in zip(maps, crops, strict=True):
             region = patches[top:bottom, left:right]

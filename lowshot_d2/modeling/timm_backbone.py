@@ -25,6 +25,7 @@ class TimmBackbone(Backbone):
         pixel_mean, pixel_std, bgr: how the caller has normalised the images. They are converted to
             what the pretrained weights expect, so that changing the model needs no other change.
         freeze_at: how many of the first stages are not trained.
+        earlier: see MODEL.TIMM.EARLIER_LAYER.
         options: for `timm.create_model`.
     """
 
@@ -36,22 +37,23 @@ class TimmBackbone(Backbone):
         pixel_std: Sequence[float],
         bgr: bool = False,
         freeze_at: int = 0,
+        earlier: int = 0,
         **options: Any,
     ) -> None:
         super().__init__()
-        self.model, any_size = _create(name, out_indices=tuple(out_indices or [-1]), **options)
-        info = self.model.feature_info
-        if not out_indices and info.reduction()[0] > 16:
-            fine = [i for i, stage in enumerate(info.info) if stage["reduction"] <= 16]
-            self.model, any_size = _create(name, out_indices=tuple(fine[-1:] or [0]), **options)
-            info = self.model.feature_info
+        with torch.device("meta"):
+            stages = _create(name, **options | {"pretrained": False})[0].feature_info.info
+        layers = [index % len(stages) for index in out_indices] or _default_layers(stages, earlier)
+        self._layers = list(dict.fromkeys(layers)) if out_indices else sorted(set(layers))
+        self.model, any_size = _create(name, out_indices=tuple(self._layers), **options)
         if isinstance(self.model, FeatureGetterNet):
             self.model.norm = True  # a transformer's last layer norm
-        self._out_features = [f"out{i}" for i in range(len(info.channels()))]
-        layers = (index % len(info.info) for index in info.out_indices)
-        self.layers_by_output = dict(zip(self._out_features, layers, strict=True))
-        self._out_feature_channels = dict(zip(self._out_features, info.channels(), strict=True))
-        self._out_feature_strides = dict(zip(self._out_features, info.reduction(), strict=True))
+        self.layers_by_output = {f"out{i}": layer for i, layer in enumerate(layers)}
+        self._out_features = list(self.layers_by_output)
+        self._out_feature_channels, self._out_feature_strides = (
+            {output: stages[layer][key] for output, layer in self.layers_by_output.items()}
+            for key in ("num_chs", "reduction")
+        )
 
         expects = self.model.pretrained_cfg
         is_fixed = expects.get("fixed_input_size") and not any_size
@@ -63,7 +65,7 @@ class TimmBackbone(Backbone):
         self.register_buffer("shift", ((mean - own_mean) / own_std).view(3, 1, 1), persistent=False)
 
         if freeze_at:
-            last = info.info[min(freeze_at, len(info.info)) - 1]["module"].replace("_", ".")
+            last = stages[min(freeze_at, len(stages)) - 1]["module"].replace("_", ".")
             for path, module in _modules_in_order(self.model):
                 module.requires_grad_(False)
                 if path.replace("_", ".").removeprefix("model.") == last:
@@ -89,8 +91,9 @@ class TimmBackbone(Backbone):
         images = (images.flip(1) if self._bgr else images) * self.gain + self.shift
         if self._fixed_size:
             images = F.interpolate(images.float(), self._fixed_size, mode="bilinear").to(images)
-        outputs = {}
-        for name, output in zip(self._out_features, self.model(images), strict=True):
+        outputs, by_layer = {}, dict(zip(self._layers, self.model(images), strict=True))
+        for name, layer in self.layers_by_output.items():
+            output = by_layer[layer]
             if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
                 output = output.permute(0, 3, 1, 2)
             stride = self._out_feature_strides[name]
@@ -99,6 +102,13 @@ class TimmBackbone(Backbone):
                 output = F.interpolate(output, size, mode="bilinear")
             outputs[name] = output
         return outputs
+
+
+def _default_layers(stages: Sequence[dict[str, Any]], earlier: int) -> list[int]:
+    strides = [stage["reduction"] for stage in stages]
+    deepest = max((i for i, stride in enumerate(strides) if stride <= 16), default=0)
+    other = max(deepest - earlier, 0)
+    return [deepest, other if strides[other] == strides[deepest] else deepest][: 1 + bool(earlier)]
 
 
 def _modules_in_order(module: nn.Module, path: str = "") -> list[tuple[str, nn.Module]]:
@@ -134,6 +144,7 @@ def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
             cfg.MODEL.PIXEL_STD,
             bgr=cfg.INPUT.FORMAT == "BGR",
             freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+            earlier=settings.EARLIER_LAYER,
             pretrained=cfg.MODEL.BACKBONE.PRETRAINED,
             **({"output_stride": settings.OUTPUT_STRIDE} if settings.OUTPUT_STRIDE else {}),
         )

@@ -15,5 +15,6 @@ DLWL:
   UNPICKED: background_or_tagged
   BOOTSTRAP:
     AS_PROPOSALS: 16
+  PATCH_ROUNDS: 1
   WARM_START: true
-  ITER_FACTOR: 0.4
+  ITER_FACTOR: 0.25

@@ -1,22 +1,16 @@
 # The default recipe for boxes plus unlabelled images: two detectors on two layers of one backbone.
 _BASE_: ../../../lowshot_d2/configs/boxes.yaml
-MODEL:
-  TIMM:
-    OUT_INDICES: [-3, -1]
-  RPN:
-    IN_FEATURES: [out1]
-  ROI_HEADS:
-    IN_FEATURES: [out1]
 DATALOADER:
-  POOL_SHARE: 0.75
+  POOL_SHARE: 0.5
   SAMPLER_TRAIN: RepeatFactorTrainingSampler
   REPEAT_THRESHOLD: 0.1
 MSPLD:
   MODELS:
     - ""
-    - MODEL.RPN.IN_FEATURES "['out0']" MODEL.ROI_HEADS.IN_FEATURES "['out0']"
+    - MODEL.RPN.IN_FEATURES "['out1']" MODEL.ROI_HEADS.IN_FEATURES "['out1']"
   ROUNDS: 1
   LEARNED_PROPOSALS: 32
+  FRESH_PROPOSALS: true
   SCORING_BATCH: 4
   PACE: pool
   POOL_SHARES: [0.6, 0.7]
@@ -29,6 +23,6 @@ MSPLD:
     ALLOWANCE_OF: images
     KEEP_UNSURE: true
   WARM_START: true
-  ROUND_ITER_FACTOR: 0.2
+  ROUND_ITER_FACTOR: 0.12
   FINAL: student
-  STUDENT_ITER_FACTOR: 0.35
+  STUDENT_ITER_FACTOR: 0.15
