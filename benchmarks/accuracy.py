@@ -20,7 +20,9 @@ ROWS = {
     "boxes-3x": "SOLVER.AUTO_ITER.SCALE 1200",
     "dlwl": "--tags {split}/tags.csv",
     "mspld": UNLABELED,
-    "ensemble": f"{UNLABELED} MSPLD.COMMUNICATION False MSPLD.FINAL fused",
+    # Two rounds, so that each model is retrained as often as MSPLD's first is.
+    "ensemble": f"{UNLABELED} MSPLD.COMMUNICATION False MSPLD.FINAL fused MSPLD.ROUNDS 2 "
+    "ANALYSIS.EVERY_MODEL True",
     "mspld-text-pace": f"{UNLABELED} MSPLD.PACE labelled",
     "mspld-tenth": "--unlabeled {split}/tenth.txt",
     "mspld-noise": "--unlabeled {split}/with_noise.txt",

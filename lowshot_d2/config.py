@@ -43,6 +43,9 @@ def add_lowshot_config(cfg: CfgNode) -> None:
 
     # INPUT.MAX_SIZE_TEST may grow to this for small objects, unless the command line sets it.
     cfg.INPUT.ENLARGE_UP_TO = 0
+    # Likewise, MODEL.RPN.POST_NMS_TOPK_TEST grows to this many for each object of the average boxed
+    # image, and TEST.DETECTIONS_PER_IMAGE to half as many.
+    cfg.MODEL.RPN.PROPOSALS_PER_OBJECT = 0
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
     # Each process takes its share of SOLVER.IMS_PER_BATCH in this many passes, to save memory.

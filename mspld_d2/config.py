@@ -18,6 +18,7 @@ def add_mspld_config(cfg: CfgNode) -> None:
     cfg.MSPLD.GAMMA = 0.2  # gamma of Eq. 10 is GAMMA / (m - 1)
     cfg.MSPLD.MIRROR = True  # F* also averages over the mirror image
     # B(I) takes at most this many boxes from the models that make their own proposals.
+    # 0: half of MODEL.RPN.POST_NMS_TOPK_TEST.
     cfg.MSPLD.LEARNED_PROPOSALS = 48
     cfg.MSPLD.FRESH_PROPOSALS = False  # whether they make them anew for each round
     cfg.MSPLD.SCORING_BATCH = 1  # images

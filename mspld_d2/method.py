@@ -21,6 +21,9 @@ def prepare(cfg: CfgNode) -> None:
     require_choice("MSPLD.PACE", cfg.MSPLD.PACE, ["labelled", "pool", "all"])
     require_choice("MSPLD.FINAL", cfg.MSPLD.FINAL, ["fused", "student"])
     require_choice("MSPLD.PRIOR.ALLOWANCE_OF", cfg.MSPLD.PRIOR.ALLOWANCE_OF, ["boxes", "images"])
+    cfg.MSPLD.LEARNED_PROPOSALS = (
+        cfg.MSPLD.LEARNED_PROPOSALS or cfg.MODEL.RPN.POST_NMS_TOPK_TEST // 2
+    )
     members = member_configs(cfg)
     heads = [name for name, head in ROI_HEADS_REGISTRY if issubclass(head, ScoringROIHeads)]
     for member in members:

@@ -72,7 +72,7 @@ def test_any_mix_of_images_gives_the_same_finite_losses(model, kinds):
 
 def test_priors_are_the_best_detections_with_a_score_for_each_tag(drawn, tmp_path):
     run = train(drawn, tmp_path, "DLWL.BOOTSTRAP.DETECTIONS", "20", tags=drawn / "tags.csv")
-    boxes, scores = read_ragged(run / "stages" / "round_1" / "priors.npz", "boxes", "scores")
+    boxes, scores = read_ragged(run / "stages" / "round_2" / "priors.npz", "boxes", "scores")
     tags = [len(r["pos_category_ids"]) for r in load_tags(drawn / "tags.csv").records]
     assert [b.shape for b in boxes] == [(20, 4)] * 19
     assert [len(s) for s in scores] == [20 * (count + 1) for count in tags]

@@ -11,7 +11,7 @@ from lowshot_d2.data import Mapper, build_train_loader
 from lowshot_d2.data.dataset import new_annotation, new_record, set_tags
 from lowshot_d2.data.loader import repeat_factors
 from lowshot_d2.data.mapper import from_view, to_view
-from lowshot_d2.engine.input_size import fit_input_size
+from lowshot_d2.engine.derived_settings import fit_input_size, fit_proposals
 from lowshot_d2.structures import Tags
 
 from .support import boxed
@@ -91,3 +91,19 @@ def test_the_input_grows_for_small_objects(side, settings, expected):
     cfg = load_config("boxes", settings)
     fit_input_size(cfg, boxed("a", [([0, 0, side, side], 0)] * 2, [([0, 0, 90, 90], 0)]).records)
     assert expected == cfg.INPUT.MAX_SIZE_TEST
+
+
+@pytest.mark.parametrize(
+    ("objects", "settings", "expected"),
+    [
+        (3, [], (64, 100)),
+        (20, [], (320, 160)),
+        (900, [], (1000, 500)),
+        (20, ["MODEL.RPN.POST_NMS_TOPK_TEST", "50"], (50, 100)),
+        (20, ["TEST.DETECTIONS_PER_IMAGE", "10"], (320, 10)),
+    ],
+)
+def test_crowded_scenes_get_more_proposals_and_detections(objects, settings, expected):
+    cfg = load_config("boxes", settings)
+    fit_proposals(cfg, boxed("a", [([0, 0, 9, 9], 0)] * objects, []).records)
+    assert expected == (cfg.MODEL.RPN.POST_NMS_TOPK_TEST, cfg.TEST.DETECTIONS_PER_IMAGE)

@@ -80,7 +80,7 @@ def test_it_learns_from_enough_images_and_never_from_a_few_boxed_ones(
 
 
 def test_only_its_own_stage_changes_it(tiny_run):
-    taught = weights.load(tiny_run / "stages" / "round_1" / "patches" / "model.pth")["model"]
+    taught = weights.load(tiny_run / "stages" / "round_2" / "patches" / "model.pth")["model"]
     before = weights.load(tiny_run / "stages" / "boxes_only" / "model.pth")["model"]
     assert not before["patch_net.output.weight"].any()
     assert taught["net.output.weight"].any()

@@ -29,8 +29,8 @@ from ..modeling.localisers import LOCALISERS
 from ..parallel import map_images_on_all_ranks
 from ..progress import say
 from . import weights
+from .derived_settings import fit_input_size, fit_proposals
 from .detector import trained_detector
-from .input_size import fit_input_size
 from .job import Job
 from .results import write_results
 from .run_folder import RunFolder
@@ -58,6 +58,7 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
     say("\n".join([*survey.note_lines(most=3), data.summary()]))
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
     fit_input_size(cfg, data.boxed)
+    fit_proposals(cfg, data.boxed)
     sets = cfg.DATASETS
     method = method_for(bool(sets.TAGS or data.tagged), bool(sets.UNLABELED or data.unlabeled))
     method = next((m for m in installed_methods() if m.name.upper() == cfg.METHOD), method)

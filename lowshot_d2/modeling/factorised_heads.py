@@ -17,7 +17,7 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 from ..structures import UNSURE, Scored, is_inferred
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
-from .localisers import LOCALISERS
+from .localisers import LOCALISERS, GridLocaliser, SideLocaliser
 from .patch_net import KIN, PLACE
 from .precision import frozen_precision
 from .scoring import ScoringROIHeads, TestLimits
@@ -75,7 +75,9 @@ class FactorisedROIHeads(ScoringROIHeads):
         self.learned = nn.Linear(shape.channels, learned_channels)
         position = ((torch.arange(grid) + 0.5) / grid * 2 - 1) * context  # the box spans -1 to 1
         self.register_buffer("core", (1 - position**2).clamp(min=0), persistent=False)
-        self.localiser = LOCALISERS[localiser](7 + learned_channels, position.abs() < 1, hidden)
+        self.localiser: SideLocaliser | GridLocaliser = LOCALISERS[localiser](
+            7 + learned_channels, position.abs() < 1, hidden
+        )
         self.box_size = nn.Linear(2, hidden)
 
     @classmethod

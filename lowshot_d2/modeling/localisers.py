@@ -78,4 +78,7 @@ class GridLocaliser(nn.Sequential):
         return [parameter[:4] for parameter in self[-1].parameters()]
 
 
-LOCALISERS = {"sides": SideLocaliser, "grid": GridLocaliser}
+LOCALISERS: dict[str, type[SideLocaliser | GridLocaliser]] = {
+    "sides": SideLocaliser,
+    "grid": GridLocaliser,
+}

@@ -15,6 +15,6 @@ DLWL:
   UNPICKED: background_or_tagged
   BOOTSTRAP:
     AS_PROPOSALS: 16
-  PATCH_ROUNDS: 1
+  PATCH_ROUNDS: 2
   WARM_START: true
   ITER_FACTOR: 0.25

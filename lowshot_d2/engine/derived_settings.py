@@ -1,4 +1,6 @@
-"""A larger input for data whose objects would be lost in a patch or two."""
+"""Settings that follow from the boxed images, unless the command line gives them."""
+
+import math
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -7,6 +9,7 @@ from ..data import Record
 from ..progress import say
 
 TOO_SMALL, ENOUGH = 21, 28  # pixels: one and a half patches, and two
+MOST_PROPOSALS = 1000
 
 
 def fit_input_size(cfg: CfgNode, boxed: list[Record]) -> None:
@@ -29,3 +32,14 @@ def fit_input_size(cfg: CfgNode, boxed: list[Record]) -> None:
         f"of {size} instead of {limits.MAX_SIZE_TEST}. That is slower: see INPUT.ENLARGE_UP_TO."
     )
     limits.MIN_SIZE_TEST, limits.MAX_SIZE_TEST = round(limits.MIN_SIZE_TEST * factor), size
+
+
+def fit_proposals(cfg: CfgNode, boxed: list[Record]) -> None:
+    """Raise the number of proposals and of detections in place, for crowded scenes."""
+    rpn, counts = cfg.MODEL.RPN, [len(r["annotations"]) for r in boxed if r["annotations"]]
+    if "MODEL.RPN.POST_NMS_TOPK_TEST" in cfg.OVERRIDES or not counts:
+        return
+    wanted = min(math.ceil(rpn.PROPOSALS_PER_OBJECT * np.mean(counts)), MOST_PROPOSALS)
+    rpn.POST_NMS_TOPK_TEST = max(rpn.POST_NMS_TOPK_TEST, wanted)
+    if "TEST.DETECTIONS_PER_IMAGE" not in cfg.OVERRIDES:
+        cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, wanted // 2)
