@@ -1,6 +1,6 @@
 """Each mining stage beside its yardstick. It needs 15 GB of disk in DIR, and 18 GB of memory.
 
-python -m benchmarks.mining_speed (tags | embed | search) DIR [--lvis CATEGORIES] [--photos FOLDER]
+python -m benchmarks.mining_speed (tags | bz2 | embed | search) DIR [--lvis FILE] [--photos FOLDER]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import bz2
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote_plus, unquote_plus
 
@@ -88,31 +89,36 @@ def decompress(path):
             pass
 
 
+def with_libbz2(packed, copies):
+    """The file is `copies` bz2 streams, so both cores can share it."""
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(lambda data: len(bz2.decompress(data)), [packed] * copies))
+
+
 def time_tags(args):
     vocabulary = load_vocabulary(Settings(categories=args.lvis))
-    block = "".join(generated_rows(vocabulary.categories, np.random.default_rng(0))).encode()
-    packed, expected = bz2.compress(block), {}
-    print(
-        f"A row has {len(block) // DISTINCT_ROWS} bytes, or {len(packed) // DISTINCT_ROWS} in bz2."
-    )
-    for name, data in [("plain", block), ("bz2", packed)]:
-        for size in SIZES:
-            path, out = args.folder / "rows", args.folder / f"{name}-{size}"
-            with path.open("wb") as file:
-                file.writelines([data] * (size // DISTINCT_ROWS))
-            seconds, peak, _ = lowshot(
-                "mine", "tags", "--metadata", path, "--categories", args.lvis, "--out", out
-            )
-            if name == "plain":
-                matches, other = timed(plain_scan, path, vocabulary.chosen_meanings())
-                expected[size] = len(matches)
-            else:
-                other = timed(decompress, path)[1]
-            assert pq.read_metadata(out / "tags.parquet").num_rows == expected[size]
-            yardstick = "plain Python" if name == "plain" else "decompression"
-            yield f"`mine tags`, {name}, {size:,} rows", seconds, yardstick, other, peak
-            shutil.rmtree(out)
-            path.unlink()
+    meanings, path, out = vocabulary.chosen_meanings(), args.folder / "rows", args.folder / "tags"
+    data = "".join(generated_rows(vocabulary.categories, np.random.default_rng(0))).encode()
+    path.write_bytes(data)
+    matches = len(plain_scan(path, meanings))
+    data = bz2.compress(data) if args.part == "bz2" else data
+    print(f"A row has {len(data) // DISTINCT_ROWS} bytes.")
+    for size in SIZES:
+        copies = size // DISTINCT_ROWS
+        with path.open("wb") as file:
+            file.writelines([data] * copies)
+        seconds, peak, _ = lowshot(
+            "mine", "tags", "--metadata", path, "--categories", args.lvis, "--out", out
+        )
+        assert pq.read_metadata(out / "tags.parquet").num_rows == copies * matches
+        yardsticks = {
+            "tags": [("plain Python", plain_scan, path, meanings)],
+            "bz2": [("indexed_bzip2", decompress, path), ("libbz2", with_libbz2, data, copies)],
+        }
+        for name, *call in yardsticks[args.part]:
+            yield f"`mine tags`, {size:,} rows", seconds, name, timed(*call)[1], peak
+        shutil.rmtree(out)
+        path.unlink()
 
 
 def bare_model(images):
@@ -164,6 +170,9 @@ def time_search(args):
         write_vectors(path, torch.rand(count, WIDTH).sub_(0.5).half().numpy())
     os.sync()  # or the search would share the machine with writing them
     for size in SIZES:
+        for path in paths:  # so that they really come from the disk
+            with path.open() as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         peak = monitored(__spec__.name, "search-on-disk", args.folder, "--size", size)[1]
         found, flat = np.load(out / "found.npz"), faiss.IndexFlatIP(WIDTH)
         flat.codes.resize(4 * size * WIDTH)  # reserved at once; growing would need twice the memory
@@ -179,12 +188,12 @@ def time_search(args):
 
 
 def main():
-    parts = {"tags": time_tags, "embed": time_embed, "search": time_search}
+    parts = {"tags": time_tags, "bz2": time_tags, "embed": time_embed, "search": time_search}
     parts["search-on-disk"] = search_on_disk
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--lvis", help="LVIS v1's categories, for tags")
+    parser.add_argument("--lvis", help="LVIS v1's categories, for tags and bz2")
     parser.add_argument("--photos", help="a folder of photos, for embed")
     parser.add_argument("--size", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -19,3 +19,16 @@ for _builtin in (int, float, str):
     vars(np).setdefault(_builtin.__name__, _builtin)
 
 logging.getLogger("iopath.common.file_io").setLevel(logging.CRITICAL)
+
+NEWER_KEYS = {
+    "DATALOADER.REPEAT_SQRT": True,
+    "FLOAT32_PRECISION": "",
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
+    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
+    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": False,
+    "SOLVER.BASE_LR_END": 0.0,
+    "SOLVER.NUM_DECAYS": 3,
+    "SOLVER.RESCALE_INTERVAL": False,
+}
+"""Keys of detectron2's git main, and so of runs made with it, at the values that 0.6 acts as."""

@@ -3,6 +3,9 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
+from .compat import NEWER_KEYS
 from .errors import InputError, listing
 from .methods import installed_methods
 
@@ -143,7 +147,8 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     cfg = default_config()
     defaults = flatten(cfg)
     try:
-        cfg.merge_from_file(os.fspath(path), allow_unsafe=False)
+        with _newer_keys_allowed(cfg):
+            cfg.merge_from_file(os.fspath(path), allow_unsafe=False)
     except (yaml.YAMLError, KeyError, ValueError, TypeError, AssertionError) as error:
         raise InputError(f"{path}: {error}\nA config is plain YAML with known keys.") from None
     if empty := [
@@ -157,6 +162,21 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise InputError("MODEL.DEVICE asks for a GPU, but PyTorch finds none. Leave it out.")
     return cfg
+
+
+@contextmanager
+def _newer_keys_allowed(cfg: CfgNode) -> Iterator[None]:
+    """Let a file hold keys that this detectron2 lacks, where their values make no difference."""
+    absent = []
+    for key, value in NEWER_KEYS.items():
+        *parents, name = key.split(".")
+        if name not in (node := reduce(getitem, parents, cfg)):
+            node[name] = value
+            absent.append((key, node, name))
+    yield
+    for key, node, name in absent:
+        if node.pop(name) != NEWER_KEYS[key]:
+            raise ValueError(f"{key} needs a newer detectron2")
 
 
 def with_overrides(cfg: CfgNode, overrides: Sequence[object]) -> CfgNode:

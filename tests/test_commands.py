@@ -27,7 +27,9 @@ def test_without_detectron2_the_error_says_how_to_get_it(monkeypatch):
 
 def test_the_demo_prints_the_table_and_saves_pictures(tmp_path, capsys):
     lowshot("demo", "--out", tmp_path, *TINY)
-    assert capsys.readouterr().out.split()[:3] == ["(coco)", "boxes-only", "final"]
+    assert capsys.readouterr().out.split()[:5] == [
+        *("(coco)", "boxes-only", "round-1", "round-2", "final")
+    ]
     pictures = list((tmp_path / "pictures").iterdir())
     assert len(pictures) == 60
     assert Image.open(pictures[0]).size == (448, 336)

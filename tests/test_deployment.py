@@ -65,11 +65,14 @@ def test_default_predictor_runs_the_exported_folder(real_run, scene, tmp_path):
 def test_onnx_runtime_matches_pytorch_at_several_sizes(real_run, scene, tmp_path):
     path = tmp_path / "model.onnx"
     lowshot("export", real_run, "--format", "onnx", "--out", path)
-    session, detector = onnxruntime.InferenceSession(path), lowshot_d2.load(real_run, 0.2)
+    session, detector = onnxruntime.InferenceSession(path), lowshot_d2.load(real_run, 0.5)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == detector.classes
     for size in [(336, 252), (448, 336), (201, 333), (1000, 700), (300, 300)]:
         image = np.array(Image.open(scene).resize(size))
         agree(*session.run(None, {"image": image}), detector(image), 0.02)
+    # Resizing rounds a little differently, which can move a faint box. Without it, all must agree.
+    image = np.array(Image.open(scene).resize((336, 252)))
+    agree(*session.run(None, {"image": image}), lowshot_d2.load(real_run, 0.05)(image), 1e-3)
     strip = session.run(None, {"image": np.zeros((3, 900, 3), np.uint8)})
     assert np.isfinite(strip[0]).all()
     assert sys.prefix.encode() not in path.read_bytes()

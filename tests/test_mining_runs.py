@@ -53,7 +53,8 @@ def sources(voc, tmp_path_factory):
         rows.append(row(n, tag * (n % 2 == 0 or n > 99), unickname="%3Cb%3Eme"))
     (folder / "pool" / path_of(BROKEN)).write_bytes(b"broken")
     (folder / "rows").write_text("".join(rows))
-    model = train(folder, folder / "model", "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0")
+    everything = ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0", "TEST.DETECTIONS_PER_IMAGE", "2000"]
+    model = train(folder, folder / "model", *everything)
     return [
         *(
             "--metadata",

@@ -65,7 +65,8 @@ def test_the_logs_are_detectron2s(tiny_run):
     rows = (tiny_run / "metrics.json").read_text().splitlines()
     assert '"stage": "dlwl"' in rows[-1]
     assert '"loss_weak"' in rows[-1]
-    assert len(list(tiny_run.glob("stages/*/events.out.tfevents.*"))) == 2
+    logged = {path.parent.name for path in tiny_run.glob("stages/*/events.out.tfevents.*")}
+    assert logged == {"boxes_only", "round_1", "round_2", "dlwl"}
 
 
 def test_a_moved_run_makes_its_report_again(tiny_run, tmp_path):

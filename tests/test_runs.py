@@ -1,6 +1,7 @@
 """A run's folder: resuming it, refusing to mix it up, and opening it safely."""
 
 import errno
+import math
 import pickle
 import shutil
 import signal
@@ -42,11 +43,13 @@ def test_a_run_stopped_at_every_save_reaches_the_same_weights(
 
     monkeypatch.setattr(weights, "save", every_other_time)
     monkeypatch.setattr(stage._EachStep, "after_step", lambda s: steps.append(1) or after_step(s))
-    for _ in range(8):  # 4 checkpoints and a model, 1 checkpoint and a model, the final model
+    lengths = [10, 2, 5, 2, 5, 2]  # boxes only; twice the patch network and the heads; DLWL
+    # A stage saves at every second step and at its end. The final model is one more.
+    for _ in range(sum(math.ceil(length / 2) for length in lengths) + 1):
         with pytest.raises(SystemExit):
             train(drawn, tmp_path, **sources)
     assert same_weights(train(drawn, tmp_path, **sources), tiny_run)
-    assert len(steps) == 2 * (10 + 4)  # no step was lost but those since the last checkpoint
+    assert len(steps) == 2 * sum(lengths)  # only steps since the last checkpoint were lost
 
 
 def test_a_killed_process_resumes_to_the_same_weights(drawn, tmp_path):

@@ -13,6 +13,9 @@ import pytest
 import torch
 
 import lowshot_d2
+from lowshot_d2.compat import NEWER_KEYS
+from lowshot_d2.config import load_config
+from lowshot_d2.errors import InputError
 
 from .support import load
 
@@ -35,3 +38,13 @@ def test_a_stored_run_detects_as_it_did(stored, tmp_path):
     expected = load(stored / "found.json")
     assert len(expected) == 5
     np.testing.assert_allclose(detections(stored, tmp_path / "run"), expected, 2e-3, 1e-4)
+
+
+def test_a_config_written_with_a_newer_detectron2_opens_unless_it_needs_that(tmp_path, monkeypatch):
+    monkeypatch.setitem(NEWER_KEYS, "SOLVER.NOVELTY", 3)
+    (tmp_path / "a.yaml").write_text("SOLVER: {NOVELTY: 3, NUM_DECAYS: 3, MAX_ITER: 7}")
+    solver = load_config(tmp_path / "a.yaml").SOLVER
+    assert (solver.MAX_ITER, "NOVELTY" in solver) == (7, False)
+    (tmp_path / "a.yaml").write_text("SOLVER: {NOVELTY: 4}")
+    with pytest.raises(InputError, match="NOVELTY needs a newer detectron2"):
+        load_config(tmp_path / "a.yaml")

@@ -5,9 +5,7 @@ import gzip
 import hashlib
 import sqlite3
 import zlib
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -21,7 +19,7 @@ import pyarrow.compute as pc
 
 from lowshot_d2.errors import InputError
 
-from .workers import cores
+from .workers import cores, read_ahead
 from .workspace import Skipped, stamp
 
 COLUMNS_23 = (
@@ -158,16 +156,8 @@ def _blocks(file: str, start: int, end: int, threads: int) -> Iterator[Iterator[
         opened = indexed_bzip2.open(file, parallelization=threads)
     else:
         opened = gzip.open(file) if kind == "gz" else Path(file).open("rb")  # noqa: SIM115
-    with opened as stream, ThreadPoolExecutor(1) as reader:
-        yield read(stream) if kind == "plain" else _ahead(read(stream), reader)
-
-
-def _ahead(blocks: Iterator[bytes], reader: ThreadPoolExecutor) -> Iterator[bytes]:
-    """Keep decompression going while a block is scanned."""
-    coming = deque(reader.submit(next, blocks, b"") for _ in range(2))
-    while block := coming.popleft().result():
-        coming.append(reader.submit(next, blocks, b""))
-        yield block
+    with opened as stream, read_ahead(read(stream), 0 if kind == "plain" else 2) as blocks:
+        yield blocks
 
 
 def _column_names(file: str, block: bytes) -> Sequence[str]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lowshot_d2.errors import InputError
 from lowshot_d2.files import atomic_write
 
 from .embedding import read_vectors
+from .workers import read_ahead
 from .workspace import Skipped
 
 Shard = tuple[str, int]  # a file's name, and its number of vectors
@@ -58,14 +60,16 @@ def _on_gpu(index: Any) -> Any:
 
 def _blocks(folder: Path, shards: Sequence[Shard]) -> Iterator[np.ndarray]:
     """Float32 vectors. Each block is valid until this thread reads the next."""
-    for group in grouped(shards, BLOCK):
-        start, rows, block = 0, max(sum(length for _, length in group), 2 * BLOCK), torch.empty(0)
-        for name, length in group:
-            part = torch.from_numpy(np.load(folder / "vectors" / name))
-            block = block if start else _buffer(rows, part.shape[1], threading.get_ident())
-            block[start : start + length] = part
-            start += length
-        yield block[:start].numpy()
+    groups = list(grouped(shards, BLOCK))
+    files = (torch.from_numpy(np.load(folder / "vectors" / name)) for name, _ in shards)
+    with read_ahead(files, max(map(len, groups))) as parts:  # the disk works while we search
+        for group in groups:
+            start, rows = 0, max(sum(length for _, length in group), 2 * BLOCK)
+            for part in islice(parts, len(group)):
+                block = _buffer(rows, part.shape[1], threading.get_ident())
+                block[start : start + len(part)] = part
+                start += len(part)
+            yield block[:start].numpy()
 
 
 @lru_cache(1)

@@ -4,20 +4,38 @@ import multiprocessing
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from signal import SIG_IGN, SIGINT, signal
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from lowshot_d2.errors import InputError
 from lowshot_d2.memory import keep_freed_memory
 
+Item = TypeVar("Item")
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@contextmanager
+def read_ahead(items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
+    """The same items, none of which may be None, while a thread gets the next `depth` ready."""
+
+    def in_order() -> Iterator[Item]:
+        coming = deque(reader.submit(next, items, None) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, items, None))
+            yield item
+
+    with ThreadPoolExecutor(1) as reader:
+        yield in_order() if depth else items
 
 
 @contextmanager
