@@ -64,7 +64,7 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     # For MODEL.BACKBONE.NAME "build_timm_backbone". Its outputs are "out0", "out1", ...
     cfg.MODEL.TIMM = CfgNode()
     cfg.MODEL.TIMM.NAME = "vit_small_patch14_dinov2.lvd142m"
-    # timm's feature indices. Empty: the deepest one with a stride of at most 16.
+    # timm's feature indices, earliest first. Empty: the deepest one with a stride of at most 16.
     cfg.MODEL.TIMM.OUT_INDICES = ()
     # With no OUT_INDICES, "out1" is the layer this many before "out0", or if that one has another
     # stride, "out0" again. 0: there is no "out1".

@@ -21,6 +21,7 @@ from .support import TINY
 FAMILIES = [
     *("test_vit", "test_resnet", "test_convnext", "test_efficientnet", "test_nfnet"),
     *("mobilenetv3_small_050", "swin_tiny_patch4_window7_224", "levit_128s", "inception_v3"),
+    "regnetx_002",
 ]
 
 

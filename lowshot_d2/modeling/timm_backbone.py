@@ -41,11 +41,13 @@ class TimmBackbone(Backbone):
         **options: Any,
     ) -> None:
         super().__init__()
-        with torch.device("meta"):
-            stages = _create(name, **options | {"pretrained": False})[0].feature_info.info
-        layers = [index % len(stages) for index in out_indices] or _default_layers(stages, earlier)
-        self._layers = list(dict.fromkeys(layers)) if out_indices else sorted(set(layers))
-        self.model, any_size = _create(name, out_indices=tuple(self._layers), **options)
+        likely = tuple(out_indices or sorted({-1 - earlier, -1}))
+        self.model, any_size = _create(name, out_indices=likely, **options)
+        stages = self.model.feature_info.info
+        layers = sorted(i % len(stages) for i in out_indices) or _default_layers(stages, earlier)
+        self._layers = sorted(set(layers))  # timm gives them in this order, whatever it is asked
+        if self._layers != [i % len(stages) for i in likely]:
+            self.model, any_size = _create(name, out_indices=tuple(self._layers), **options)
         if isinstance(self.model, FeatureGetterNet):
             self.model.norm = True  # a transformer's last layer norm
         self.layers_by_output = {f"out{i}": layer for i, layer in enumerate(layers)}
