@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from lowshot_d2.data.synthetic import write_demo_data
 
@@ -64,5 +63,5 @@ def browser():
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
         pytest.skip("there is no chromium or google-chrome on the PATH")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])

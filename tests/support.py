@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -21,6 +22,14 @@ TINY = [
     *("MODEL.FACTORISED.HIDDEN", "16"),
     *("MODEL.PATCHES.MIN_IMAGES", "1"),
     *("MODEL.DEVICE", "cpu"),
+]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+GPU = ["MODEL.DEVICE", "cuda"]
+AMP = [*GPU, "SOLVER.AMP.ENABLED", "True"]
+DEVICES = [
+    pytest.param([], id="cpu"),
+    pytest.param(GPU, id="gpu", marks=needs_gpu),
+    pytest.param(AMP, id="amp", marks=needs_gpu),
 ]
 
 

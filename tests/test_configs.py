@@ -11,7 +11,7 @@ from lowshot_d2.config import load_config, shipped_configs
 from lowshot_d2.data import load_boxes
 from lowshot_d2.engine import pipeline
 
-from .support import TINY, dump, load, photo
+from .support import DEVICES, TINY, dump, load, photo
 from .test_box_readers import voc_object, voc_xml
 
 ROOT = Path(__file__).parents[1]
@@ -81,9 +81,10 @@ def datasets(tmp_path_factory):
         yield root
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", shipped_configs())
-def test_a_training_step_and_an_evaluation(datasets, tmp_path, name):
-    cfg = load_config(name, [*SHRUNK, "OUTPUT_DIR", str(tmp_path)])
+def test_a_training_step_and_an_evaluation(datasets, tmp_path, name, device):
+    cfg = load_config(name, [*SHRUNK, *device, "OUTPUT_DIR", str(tmp_path)])
     sets, is_mspld = cfg.DATASETS, "MSPLD" in str(shipped_configs()[name])
     if not sets.TRAIN:
         sets.TRAIN, sets.TEST = ("voc_2007_train",), ("voc_2007_val",)

@@ -30,7 +30,7 @@ class Embedder:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.batch = 8 if self.device == "cpu" else 128
         self.dtype = fastest_precision("cpu") if self.device == "cpu" else torch.float16
-        self.model = to_precision(model, self.dtype).eval().to(self.device)
+        self.model = to_precision(model, self.dtype, self.device).eval().to(self.device)
         self.mean, self.std = (
             255 * torch.tensor(model.pretrained_cfg[key], device=self.device).view(3, 1, 1)
             for key in ("mean", "std")

@@ -106,7 +106,10 @@ class _EachStep(HookBase):
 
     def before_step(self) -> None:
         step = self.trainer.iter * comm.get_world_size() + comm.get_rank()
-        torch.default_generator.manual_seed(hash((self.cfg.SEED, step)))
+        seed = hash((self.cfg.SEED, step))
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed is slow without a GPU
+        if self.cfg.MODEL.DEVICE.startswith("cuda"):
+            torch.cuda.manual_seed(seed)
 
     def after_step(self) -> None:
         trainer = self.trainer

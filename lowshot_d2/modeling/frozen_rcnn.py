@@ -50,15 +50,14 @@ class FrozenRCNN(GeneralizedRCNN):
         self,
         *,
         in_features: Sequence[str],
-        precision: torch.dtype,
         paste: float = 0,
         patch_net: PatchNet | None = None,
         patch_features: Sequence[str] = (),
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
-        self.precision, self.paste = precision, paste
-        to_precision(self.backbone.requires_grad_(False).eval(), precision)
+        self.precision, self.paste = next(self.backbone.parameters()).dtype, paste
+        self.backbone.requires_grad_(False).eval()
         shapes = self.backbone.output_shape()
         self.in_features, self.patch_net = in_features, patch_net
         self.strides = {name: shapes[name].stride for name in [*patch_features, *in_features]}
@@ -73,11 +72,10 @@ class FrozenRCNN(GeneralizedRCNN):
         used += cfg.MODEL.RPN.IN_FEATURES if proposal_generator else []
         return {
             **(_patch_net(cfg, backbone, used) if cfg.MODEL.PATCHES.ENABLED else {}),
-            "backbone": backbone,
+            "backbone": to_precision(backbone, frozen_precision(cfg), cfg.MODEL.DEVICE),
             "proposal_generator": proposal_generator,
             "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
             "in_features": sorted(set(used)),
-            "precision": frozen_precision(cfg),
             "paste": cfg.MODEL.FROZEN.PASTE,
             "input_format": cfg.INPUT.FORMAT,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,

@@ -11,7 +11,11 @@ def cpu_has(feature: str) -> bool:
 
 def fastest_precision(device: str) -> torch.dtype:
     """bfloat16 is several times as fast with the instructions for it, and far slower without."""
-    return torch.bfloat16 if device == "cpu" and cpu_has("avx512_bf16") else torch.float32
+    if device.startswith("cuda"):
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        is_native = device == "cpu" and cpu_has("avx512_bf16")
+    return torch.bfloat16 if is_native else torch.float32
 
 
 def frozen_precision(cfg: CfgNode) -> torch.dtype:
@@ -19,8 +23,9 @@ def frozen_precision(cfg: CfgNode) -> torch.dtype:
     return fastest_precision(cfg.MODEL.DEVICE) if chosen == "auto" else getattr(torch, chosen)
 
 
-def to_precision(network: nn.Module, dtype: torch.dtype) -> nn.Module:
-    if dtype == torch.bfloat16 and not cpu_has("amx_tile"):
+def to_precision(network: nn.Module, dtype: torch.dtype, device: str) -> nn.Module:
+    """Ready `network` to run in `dtype` once it is on `device`."""
+    if dtype == torch.bfloat16 and device == "cpu" and not cpu_has("amx_tile"):
         # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
         for module in network.modules():
             if hasattr(module, "fused_attn"):
