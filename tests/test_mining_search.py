@@ -15,6 +15,7 @@ from dlwl_d2.mining.workspace import Workspace
 def nearest(tmp_path, monkeypatch):
     """Search 2,000 vectors in uneven shards, blocks and groups; and the brute-force order."""
     monkeypatch.setattr(search, "BLOCK", 100)
+    monkeypatch.setattr(search, "TILE", 32)
     vectors = np.random.default_rng(0).normal(size=(2007, 16)).astype(np.float16)
     executor = ThreadPoolExecutor(1)
     Workspace(tmp_path, {}, executor, 1).save()

@@ -1,8 +1,6 @@
 """Nearest neighbours by inner product, among float16 shards on disk. It uses a GPU if faiss can."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ from .workspace import Skipped
 Shard = tuple[str, int]  # a file's name, and its number of vectors
 
 BLOCK = 250_000  # vectors in memory at once
+TILE = 1024  # vectors scored at once on a CPU, few enough to stay in its cache
 TRAINING_VECTORS = 250_000
 
 
@@ -48,6 +47,15 @@ class Best:
         self._heap.add_result(np.where(ids < 0, -np.inf, scores), ids + self._offset)
         self._offset += vectors
 
+    def add_every(self, scores: np.ndarray) -> None:
+        """Add the (Q, N) scores of N vectors. Only the few that pass the k-th best cost time."""
+        passing = np.flatnonzero(scores > self._heap.D[:, :1])  # a heap's top is its worst
+        rows, columns = np.divmod(passing, scores.shape[1])
+        ranks = np.arange(len(rows)) - np.searchsorted(rows, np.arange(len(scores)))[rows]
+        ids = np.full((len(scores), ranks.max(initial=0) + 1), -1)
+        ids[rows, ranks] = columns
+        self.add(np.take_along_axis(scores, ids, 1), ids, scores.shape[1])
+
     def result(self) -> tuple[np.ndarray, np.ndarray]:
         """(Q, k) scores and ids, best first. The id is -1 where there were too few vectors."""
         self._heap.finalize()
@@ -58,32 +66,14 @@ def _on_gpu(index: Any) -> Any:
     return faiss.index_cpu_to_all_gpus(index) if faiss.get_num_gpus() else index
 
 
-def _blocks(folder: Path, shards: Sequence[Shard]) -> Iterator[np.ndarray]:
-    """Float32 vectors. Each block is valid until this thread reads the next."""
-    groups = list(grouped(shards, BLOCK))
+def _blocks(folder: Path, shards: Sequence[Shard], size: int) -> Iterator[np.ndarray]:
+    """Float32 vectors, at most `size` at a time. The disk works while the caller does."""
     files = (torch.from_numpy(np.load(folder / "vectors" / name)) for name, _ in shards)
-    with read_ahead(files, max(map(len, groups))) as parts:  # the disk works while we search
-        for group in groups:
-            start, rows = 0, max(sum(length for _, length in group), 2 * BLOCK)
-            for part in islice(parts, len(group)):
-                block = _buffer(rows, part.shape[1], threading.get_ident())
-                block[start : start + len(part)] = part
-                start += len(part)
-            yield block[:start].numpy()
-
-
-@lru_cache(1)
-def _buffer(rows: int, width: int, thread: int) -> torch.Tensor:
-    """Touching fresh pages for each block would slow a search by a fifth."""
-    return torch.empty(rows, width)
-
-
-def _exact(queries: np.ndarray, block: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    if not faiss.get_num_gpus():
-        return faiss.knn(queries, block, k, faiss.METRIC_INNER_PRODUCT)
-    index = _on_gpu(faiss.IndexFlatIP(block.shape[1]))
-    index.add(block)
-    return index.search(queries, k)
+    with read_ahead(files, len(next(grouped(shards, BLOCK)))) as parts:
+        for group in grouped(shards, size):
+            first, *rest = islice(parts, len(group))
+            for block in (torch.cat([first, *rest]) if rest else first).split(size):
+                yield block.float().numpy()
 
 
 def search(
@@ -104,8 +94,15 @@ def search(
             inverted.nprobe = nprobe
         scores, ids = _on_gpu(compressed).search(wanted, k)
         best.add(scores, ids, compressed.ntotal)
-    for block in () if index else _blocks(folder, shards):
-        best.add(*_exact(wanted, block, k), len(block))
+    elif faiss.get_num_gpus():
+        flat = _on_gpu(faiss.IndexFlatIP(wanted.shape[1]))
+        for block in _blocks(folder, shards, BLOCK):
+            flat.reset()
+            flat.add(block)
+            best.add(*flat.search(wanted, k), len(block))
+    else:
+        for tile in _blocks(folder, shards, TILE):
+            best.add_every(wanted @ tile.T)
     scores, ids = best.result()
     with atomic_write(out) as file:
         np.savez(file, scores=scores, ids=ids)
@@ -128,7 +125,7 @@ def train_index(out: Path, shards: list[Shard], factory: str, folder: Path) -> S
 
 def fill_index(out: Path, shards: list[Shard], trained: str, folder: Path) -> Skipped:
     index = _read_index(folder / "quantiser" / trained)
-    for block in _blocks(folder, shards):
+    for block in _blocks(folder, shards, BLOCK):
         index.add(block)
     return _write_index(out, index)
 
