@@ -52,6 +52,7 @@ def add_mspld_config(cfg: CfgNode) -> None:
     cfg.MSPLD.WARM_START = False
     cfg.MSPLD.ROUND_ITER_FACTOR = 1.0  # the length of a retraining, as a multiple of the solver's
     # The run's model. "fused": all m. "student": the first, trained once more on what all m find.
+    # "distilled": the first, trained to give the scores and boxes that all m give.
     cfg.MSPLD.FINAL = "fused"
     cfg.MSPLD.STUDENT_ITER_FACTOR = 1.0
 

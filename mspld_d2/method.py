@@ -19,7 +19,7 @@ from .trainer import MSPLDTrainer
 def prepare(cfg: CfgNode) -> None:
     """Check every model's config, and make `cfg` describe the run's final model."""
     require_choice("MSPLD.PACE", cfg.MSPLD.PACE, ["labelled", "pool", "all"])
-    require_choice("MSPLD.FINAL", cfg.MSPLD.FINAL, ["fused", "student"])
+    require_choice("MSPLD.FINAL", cfg.MSPLD.FINAL, ["fused", "student", "distilled"])
     require_choice("MSPLD.PRIOR.ALLOWANCE_OF", cfg.MSPLD.PRIOR.ALLOWANCE_OF, ["boxes", "images"])
     cfg.MSPLD.LEARNED_PROPOSALS = (
         cfg.MSPLD.LEARNED_PROPOSALS or cfg.MODEL.RPN.POST_NMS_TOPK_TEST // 2
@@ -29,7 +29,7 @@ def prepare(cfg: CfgNode) -> None:
     for member in members:
         check_config(member)
         require_choice("With MSPLD, MODEL.ROI_HEADS.NAME", member.MODEL.ROI_HEADS.NAME, heads)
-    if cfg.MSPLD.FINAL == "student":
+    if cfg.MSPLD.FINAL != "fused":
         pretrained = cfg.MODEL.BACKBONE.PRETRAINED
         cfg.merge_from_other_cfg(members[0])
         cfg.MODEL.BACKBONE.PRETRAINED = pretrained

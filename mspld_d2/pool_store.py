@@ -1,13 +1,16 @@
 """One array for each pool image, on disk in chunks, so that memory does not grow with the pool."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from detectron2.utils import comm
 
 from lowshot_d2.files import read_ragged, write_ragged
 from lowshot_d2.parallel import map_images_on_all_ranks
+from lowshot_d2.structures import Scored
 
 
 class PoolStore:
@@ -37,3 +40,25 @@ class PoolStore:
     def __iter__(self) -> Iterator[np.ndarray]:
         for chunk in self.chunks:
             yield from self.read(chunk)
+
+    def __getitem__(self, image: int) -> np.ndarray:
+        chunk, within = divmod(image, len(self.chunks[0]))
+        return self.read(self.chunks[chunk])[within]
+
+
+@dataclass
+class PoolScores:
+    """Gives each pool image's proposals, and each teacher's output for them."""
+
+    proposals: PoolStore
+    outputs: Sequence[PoolStore]
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, list[Scored]]]:
+        return map(_unpacked, self.proposals, *self.outputs)
+
+    def __getitem__(self, image: int) -> tuple[np.ndarray, list[Scored]]:
+        return _unpacked(*(store[image] for store in [self.proposals, *self.outputs]))
+
+
+def _unpacked(proposals: np.ndarray, *rows: np.ndarray) -> tuple[np.ndarray, list[Scored]]:
+    return proposals, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]

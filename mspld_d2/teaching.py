@@ -1,6 +1,6 @@
 """Lines 7-11 of Algorithm 1: from the pool's scores to one model's next training images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,6 @@ from lowshot_d2.structures import Detections, Scored, class_thresholds, without_
 
 from . import curriculum, selection
 from .fusion import fuse
-
-PoolScores = Callable[[], Iterator[tuple[np.ndarray, list[Scored]]]]
-"""Each call goes through the pool again: an image's proposals, and each teacher's output."""
 
 
 @dataclass
@@ -51,13 +48,14 @@ class Teacher:
     def lesson(
         self,
         pool: Sequence[Record],
-        scores: PoolScores,
+        scores: Iterable[tuple[np.ndarray, list[Scored]]],
         learner: int,
         others: Sequence[np.ndarray],
         round_number: int,
     ) -> Lesson:
         """
         Args:
+            scores: each image's proposals, and each teacher's output. It is gone through twice.
             learner: the position, among the teachers, of the model that is to be trained.
             others: the latest selections of the other teachers.
             round_number: k, from 1.
@@ -65,7 +63,7 @@ class Teacher:
         settings = self.settings
         found = [
             self.candidates(record, fuse(outputs))
-            for record, (_, outputs) in zip(pool, scores(), strict=True)
+            for record, (_, outputs) in zip(pool, scores, strict=True)
         ]
         counts = self.pace(round_number, _shown(found)[:, 1])
         thresholds = self.thresholds(found, counts)
@@ -76,7 +74,7 @@ class Teacher:
         losses = np.array(
             [
                 selection.image_loss(pseudo, proposals, *(t.numpy() for t in outputs[learner]))
-                for pseudo, (proposals, outputs) in zip(found, scores(), strict=True)
+                for pseudo, (proposals, outputs) in zip(found, scores, strict=True)
             ]
         )
         shown = _shown(found)

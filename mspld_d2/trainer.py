@@ -1,7 +1,8 @@
 """Algorithm 1. Every step leaves its result in the run's folder, and is skipped once it has."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,12 +15,13 @@ from lowshot_d2.structures import Scored
 
 from .analysis import PoolTruth
 from .committee import score_proposals, shared_proposals
+from .distillation import Distilling, TaughtMapper, within_tags
 from .fused_rcnn import FusedRCNN
 from .fusion import best_class_boxes, fuse
 from .lesson_files import has_lesson, read_lesson, write_lesson
 from .members import member_configs
-from .pool_store import PoolStore
-from .teaching import PoolScores, Teacher
+from .pool_store import PoolScores, PoolStore
+from .teaching import Teacher
 
 CHUNK = 16  # images in one file of pool scores
 
@@ -64,8 +66,11 @@ class MSPLDTrainer:
             return fused
         if job.cfg.ANALYSIS.EVERY_MODEL:
             job.score("fused", fused)
-        self._propose(settings.ROUNDS + 1, [0])
-        self._retrain(0, "student", settings.ROUNDS + 1, settings.STUDENT_ITER_FACTOR)
+        if settings.FINAL == "distilled":
+            self._distil("student")
+        else:
+            self._propose(settings.ROUNDS + 1, [0])
+            self._retrain(0, "student", settings.ROUNDS + 1, settings.STUDENT_ITER_FACTOR)
         job.score("final", self.detectors[0], "student")
         return self.detectors[0]
 
@@ -85,13 +90,31 @@ class MSPLDTrainer:
             shutil.rmtree(job.scratch(self.stages[j]), ignore_errors=True)
         self.stages[j] = stage
 
+    def _distil(self, stage: str) -> None:
+        job, student, teachers = self.job, self.detectors[0], self._teachers(0)
+        if not self.proposed_in:  # there was no round
+            self._propose(1, [0])
+        scores = self._stored_scores(teachers)
+        if not comm.all_gather(job.has_ended(stage))[0]:
+            self._score_pool(teachers)
+
+        def fused(position: int) -> tuple[np.ndarray, Scored]:
+            boxes, outputs = scores[position]
+            known = self.pool[position] if self.settings.USE_TAGS else {}
+            return boxes, within_tags(fuse(outputs), known)
+
+        pool = [{**record, "position": i} for i, record in enumerate(self.pool)]
+        cfg = job.schedule(student.cfg, pool, self.settings.STUDENT_ITER_FACTOR)
+        mapper = TaughtMapper(student.mapper, fused)
+        job.train(stage, cfg, Distilling(student.model), mapper, job.data.boxed, pool)
+
     def _choose(self, j: int, stage: str, round_number: int) -> None:
         teachers = self._teachers(j)
         scores = self._score_pool(teachers)
         if comm.is_main_process():
             others = [self.selections[t] for t in teachers if t != j]
             lesson = self.teacher.lesson(self.pool, scores, teachers.index(j), others, round_number)
-            fused = (fuse(outputs) for _, outputs in scores())
+            fused = (fuse(outputs) for _, outputs in scores)
             analysis = self.truth.report(lesson, fused) if self.truth else None
             write_lesson(self.job.folder(stage), lesson, self.pool, self.job.data.classes, analysis)
             quality = "".join(f", {key} {value:.1f}" for key, value in (analysis or {}).items())
@@ -119,30 +142,27 @@ class MSPLDTrainer:
             "Proposals for the pool",
         )
 
+    def _stored_scores(self, teachers: Sequence[int]) -> PoolScores:
+        folders = [self.job.scratch(self.stages[t]) / f"on_{self.proposed_in}" for t in teachers]
+        stores = [PoolStore(folder, len(self.pool), CHUNK) for folder in folders]
+        return PoolScores(self._proposal_store(teachers), stores)
+
     def _score_pool(self, teachers: Sequence[int]) -> PoolScores:
         """Score the pool with each teacher that has changed since it last did."""
-        proposals = self._proposal_store(teachers)
-        stores = [self._scores_of(t, proposals) for t in teachers]
-
-        def scores() -> Iterator[tuple[np.ndarray, list[Scored]]]:
-            for boxes, *rows in zip(proposals, *stores, strict=True):
-                yield boxes, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]
-
+        scores = self._stored_scores(teachers)
+        for j, store in zip(teachers, scores.outputs, strict=True):
+            compute = partial(self._score_chunk, self.detectors[j], scores.proposals)
+            store.fill(compute, f"Scoring the pool with {self.stages[j]}")
         return scores
 
-    def _scores_of(self, j: int, proposals: PoolStore) -> PoolStore:
+    def _score_chunk(
+        self, detector: Detector, proposals: PoolStore, chunk: range
+    ) -> list[np.ndarray]:
         batch, mirror = self.settings.SCORING_BATCH, self.settings.MIRROR
-
-        def compute(chunk: range) -> list[np.ndarray]:
-            records, boxes = self.pool[chunk.start : chunk.stop], proposals.read(chunk)
-            parts = (slice(i, i + batch) for i in range(0, len(chunk), batch))
-            return [
-                torch.cat([best_class_boxes(scored), scored.scores], 1).numpy()
-                for part in parts
-                for scored in score_proposals(self.detectors[j], records[part], boxes[part], mirror)
-            ]
-
-        folder = self.job.scratch(self.stages[j]) / f"on_{self.proposed_in}"
-        store = PoolStore(folder, len(self.pool), CHUNK)
-        store.fill(compute, f"Scoring the pool with {self.stages[j]}")
-        return store
+        records, boxes = self.pool[chunk.start : chunk.stop], proposals.read(chunk)
+        parts = (slice(i, i + batch) for i in range(0, len(chunk), batch))
+        return [
+            torch.cat([best_class_boxes(scored), scored.scores], 1).numpy()
+            for part in parts
+            for scored in score_proposals(detector, records[part], boxes[part], mirror)
+        ]

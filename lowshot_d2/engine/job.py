@@ -26,7 +26,7 @@ from ..structures import Detections
 from .detector import Detector
 from .patch_stage import PatchTraining, patch_config, patch_records
 from .run_folder import RunFolder
-from .stage import train_stage, with_schedule
+from .stage import FINAL_WEIGHTS, train_stage, with_schedule
 from .training_data import TrainingData, digest_of
 from .weights import load_weights
 
@@ -46,6 +46,9 @@ class Job:
 
     def folder(self, stage: str) -> Path:
         return self.run.stages / stage
+
+    def has_ended(self, stage: str) -> bool:
+        return (self.folder(stage) / FINAL_WEIGHTS).exists()
 
     def scratch(self, name: str) -> Path:
         """A folder for what is needed only until the run has finished."""
@@ -92,7 +95,7 @@ class Job:
             factor: the stage's length, as a multiple of the config's.
         """
         cfg = self.schedule(detector.cfg, pool, factor)
-        self._train(stage, cfg, detector.model, detector.mapper, self.data.boxed, pool)
+        self.train(stage, cfg, detector.model, detector.mapper, self.data.boxed, pool)
         return detector
 
     def teach_patches(self, stage: str, detector: Detector, pool: Sequence[Record] = ()) -> bool:
@@ -107,10 +110,10 @@ class Job:
         factor = detector.cfg.MODEL.PATCHES.ITER_FACTOR
         cfg = with_schedule(patch_config(detector.cfg), len(records), factor)
         mapper = Mapper(cfg, detector.mapper.frozen_step, detector.mapper.features)
-        self._train(f"{stage}/patches", cfg, PatchTraining(model), mapper, [], records)
+        self.train(f"{stage}/patches", cfg, PatchTraining(model), mapper, [], records)
         return True
 
-    def _train(
+    def train(
         self,
         stage: str,
         cfg: CfgNode,
@@ -119,6 +122,7 @@ class Job:
         boxed: Sequence[Record],
         pool: Sequence[Record],
     ) -> None:
+        """A stage of any module that returns losses. `cfg` must hold a whole-number schedule."""
         train_stage(cfg, model, mapper, boxed, pool, self.folder(stage), f"Training {stage}")
         model.eval()
         known = {record["digest"] for record in self.data.boxed}

@@ -18,6 +18,7 @@ from . import weights
 from .trainer import Trainer
 
 LOG_PERIOD = 20
+FINAL_WEIGHTS = "model.pth"
 
 
 def with_schedule(cfg: CfgNode, images: int, factor: float = 1.0) -> CfgNode:
@@ -43,7 +44,7 @@ def train_stage(
     title: str,
 ) -> None:
     """Bring `model` to the end of this stage, from wherever `folder` shows it to be."""
-    final, checkpoint = folder / "model.pth", folder / "checkpoint.pth"
+    final, checkpoint = folder / FINAL_WEIGHTS, folder / "checkpoint.pth"
     if final.exists():
         weights.set_learned_weights(model, weights.load(final)["model"])
         return

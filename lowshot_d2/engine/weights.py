@@ -37,10 +37,9 @@ def load(path: Path) -> dict[str, Any]:
 
 def learned_weights(model: nn.Module) -> dict[str, Tensor]:
     """The state dict, less a frozen backbone."""
-    weights = model.state_dict()
-    if isinstance(model, FrozenRCNN):
-        return {k: v for k, v in weights.items() if not k.startswith("backbone.")}
-    return weights
+    modules = model.named_modules()
+    frozen = tuple(f"{n}.backbone.".lstrip(".") for n, m in modules if isinstance(m, FrozenRCNN))
+    return {k: v for k, v in model.state_dict().items() if not k.startswith(frozen)}
 
 
 def set_learned_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:

@@ -35,6 +35,15 @@ class Prediction(NamedTuple):
     boxes: Tensor  # (R, 4), refined, in pixels
 
 
+class Scene(NamedTuple):
+    """What all the boxes of one image are described from."""
+
+    patches: Tensor  # (H * W, D)
+    kin: Tensor  # (H * W, channels)
+    classes: Tensor  # (K, H * W), each patch's probabilities
+    shared: Tensor  # (H, channels, W), the maps that are the same for every box, `PLACE` last
+
+
 @ROI_HEADS_REGISTRY.register()
 class FactorisedROIHeads(ScoringROIHeads):
     """A cosine classifier on a box's mean feature, and one localiser for all classes.
@@ -113,7 +122,10 @@ class FactorisedROIHeads(ScoringROIHeads):
             weight.zero_()
 
     def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> Prediction:
-        described = [self._describe(features, i, p) for i, p in enumerate(proposals)]
+        return self._predict(self._scenes(features, proposals), proposals)
+
+    def _predict(self, scenes: list[Scene], proposals: list[Instances]) -> Prediction:
+        described = map(self._describe, scenes, proposals)
         grids, class_logits = map(torch.cat, zip(*described, strict=True))
         if self.training and self.noise:
             grids = grids + torch.empty_like(grids).uniform_(-1.7 * self.noise, 1.7 * self.noise)
@@ -129,18 +141,25 @@ class FactorisedROIHeads(ScoringROIHeads):
         weight = TEMPERATURE * F.normalize(self.prototypes)
         return F.linear(features, weight.to(features.dtype)).float() + self.class_bias
 
-    def _describe(
-        self, features: dict[str, Tensor], image: int, proposals: Instances
-    ) -> tuple[Tensor, Tensor]:
+    def _scenes(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scene]:
+        return [self._scene(features, i, p.image_size) for i, p in enumerate(proposals)]
+
+    def _scene(self, features: dict[str, Tensor], image: int, size: tuple[int, int]) -> Scene:
+        def part(name: str) -> Tensor:
+            return patches_of(features[name][image], size, self.stride, self.precision)
+
+        patches = part(self.in_feature)
+        kin = part(KIN) if KIN in features else patches
+        places = part(PLACE) if PLACE in features else torch.zeros_like(patches[..., :2])
+        with torch.no_grad():
+            classes = self._classify(patches.flatten(0, 1)).softmax(1)[:, :-1].T
+        learned = F.linear(patches, self.learned.weight.to(patches)).float() + self.learned.bias
+        shared = [4 * learned.mT, _edges(patches).float(), 2 * places.mT.float()]
+        return Scene(patches.flatten(0, 1), kin.flatten(0, 1), classes, torch.cat(shared, 1))
+
+    def _describe(self, scene: Scene, proposals: Instances) -> tuple[Tensor, Tensor]:
         """One image's (R, channels, G, G) grids, `PLACE` last, and its class logits."""
-        backbone = features[self.in_feature]
-        places = features.get(PLACE, 0 * backbone[:, :2])
-        patches, kin, places = (
-            patches_of(batch[image], proposals.image_size, self.stride, self.precision)
-            for batch in (backbone, features.get(KIN, backbone), places)
-        )
-        height, width, _ = patches.shape
-        flat, kin = patches.flatten(0, 1), kin.flatten(0, 1)
+        flat, kin, (height, _, width) = scene.patches, scene.kin, scene.shared.shape
         boxes = proposals.proposal_boxes.tensor / self.stride
         rows, columns = grid_weights(boxes, height, width, self.grid, self.context)
         core = region(rows, columns, self.core)
@@ -153,12 +172,10 @@ class FactorisedROIHeads(ScoringROIHeads):
             like_core, like_ring = (means.to(kin) @ kin.T).float()
             typical = (like_core * core).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6)
             belongs = (10 * (like_core - 0.8 * typical)).sigmoid()
-            same_class = class_logits[:, :-1].softmax(1) @ self._classify(flat).softmax(1)[:, :-1].T
+            same_class = class_logits[:, :-1].softmax(1) @ scene.classes
             own = torch.stack([3 * like_core, 3 * like_ring, 2 * belongs, 2 * same_class], 1)
             own = pool_own(own.unflatten(2, (height, width)), rows, columns)
-        learned = F.linear(patches, self.learned.weight.to(flat)).float() + self.learned.bias
-        shared = [4 * learned.transpose(1, 2), _edges(patches).float(), 2 * places.mT.float()]
-        pooled = pool_shared(torch.cat(shared, 1), rows, columns)
+        pooled = pool_shared(scene.shared, rows, columns)
         own_places = pooled[:, -2:] * own[:, 2:3].clamp(max=1)
         return torch.cat([own, pooled[:, :-2], own_places], 1), class_logits
 
@@ -218,10 +235,12 @@ class FactorisedROIHeads(ScoringROIHeads):
         return _joint_log_probs(self.predict(features, proposals))
 
     def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        scenes = self._scenes(features, proposals)
         for _ in range(self.refinements):
+            moved = self._predict(scenes, proposals).boxes.split([len(p) for p in proposals])
             proposals = [
-                Instances(p.image_size, proposal_boxes=Boxes(scored.boxes))
-                for p, scored in zip(proposals, self.score(features, proposals), strict=True)
+                Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
+                for p, boxes in zip(proposals, moved, strict=True)
             ]
         return proposals
 

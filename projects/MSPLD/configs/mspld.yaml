@@ -1,4 +1,5 @@
-# The default recipe for boxes plus unlabelled images: two detectors on two layers of one backbone.
+# The default recipe for boxes plus unlabelled images: two detectors on one backbone. The heads of
+# the second learn from true boxes alone, so its errors are its own; its patch network has the pool.
 _BASE_: ../../../lowshot_d2/configs/boxes.yaml
 DATALOADER:
   POOL_SHARE: 0.5
@@ -7,8 +8,8 @@ DATALOADER:
 MSPLD:
   MODELS:
     - ""
-    - MODEL.RPN.IN_FEATURES "['out1']" MODEL.ROI_HEADS.IN_FEATURES "['out1']"
-  ROUNDS: 1
+    - DATALOADER.POOL_SHARE 0.0
+  ROUNDS: 2
   LEARNED_PROPOSALS: 0
   FRESH_PROPOSALS: true
   SCORING_BATCH: 4
@@ -24,5 +25,5 @@ MSPLD:
     KEEP_UNSURE: true
   WARM_START: true
   ROUND_ITER_FACTOR: 0.12
-  FINAL: student
+  FINAL: distilled
   STUDENT_ITER_FACTOR: 0.15

@@ -1,0 +1,90 @@
+"""Making one model give what the fused ones do: F* itself is its target on the pool.
+
+Pseudo boxes would turn the teachers' doubts into wrong labels, and lose what fusing gains.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from detectron2.modeling import GeneralizedRCNN
+from torch import Tensor, nn
+from torchvision.ops import generalized_box_iou_loss
+
+from lowshot_d2.data import Mapper, Record
+from lowshot_d2.data.mapper import as_proposals, to_view
+from lowshot_d2.modeling.frozen_rcnn import Input, extract
+from lowshot_d2.structures import Scored
+
+from .fusion import best_class_boxes
+
+SCORE_WEIGHT = 6.0  # beside the boxed images' losses; most proposals are plain background
+
+
+class TaughtMapper(Mapper):
+    """Gives a record that has a "position" its proposals, and as "taught" the output for them.
+
+    Args:
+        fused: from a position in the pool to B(I) and F*.
+    """
+
+    def __init__(self, own: Mapper, fused: Callable[[int], tuple[np.ndarray, Scored]]) -> None:
+        super().__init__(own.cfg, own.frozen_step, own.features, own.proposals)
+        self.fused = fused
+
+    def for_training(self, record: Record, rng: np.random.Generator) -> dict[str, Any]:
+        item = super().for_training(record, rng)
+        if "position" in record:
+            proposals, (boxes, scores) = self.fused(record["position"])
+            view = record, item["size"], item["flip"]
+            item["proposals"] = as_proposals(proposals, *view)
+            item["taught"] = Scored(to_view(boxes, *view), scores)
+        return item
+
+
+def within_tags(fused: Scored, record: Record) -> Scored:
+    """Move to the background the scores of the classes that an image's tags rule out."""
+    if "pos_category_ids" not in record or record.get("not_exhaustive"):
+        return fused
+    classes = torch.zeros_like(fused.scores[:, :-1])
+    classes[:, record["pos_category_ids"]] = fused.scores[:, record["pos_category_ids"]]
+    background = (1 - classes.sum(1, keepdim=True)).clamp(min=0)
+    return Scored(fused.boxes, torch.cat([classes, background], 1))
+
+
+def distillation_losses(own: Scored, taught: Scored) -> dict[str, Tensor]:
+    """The scores' divergence, and the boxes' misfit as far as the teachers see an object there."""
+    logs = own.scores.float().clamp(min=1e-12).log()
+    objects = 1 - taught.scores[:, -1]
+    misfit = generalized_box_iou_loss(best_class_boxes(own), taught.boxes)
+    divergence = F.kl_div(logs, taught.scores, reduction="sum") / max(len(logs), 1)
+    return {
+        "loss_taught_scores": SCORE_WEIGHT * divergence,
+        "loss_taught_boxes": (misfit * objects).sum() / objects.sum().clamp(min=1),
+    }
+
+
+class Distilling(nn.Module):
+    """Trains `student` as usual on boxed inputs, and towards the teachers on the others."""
+
+    def __init__(self, student: GeneralizedRCNN) -> None:
+        super().__init__()
+        self.student = student
+
+    def forward(self, inputs: list[Input]) -> dict[str, Tensor]:
+        model, device = self.student, self.student.device
+        names = "loss_boxed", "loss_taught_scores", "loss_taught_boxes"
+        losses = dict.fromkeys(names, torch.zeros((), device=device))  # alike on every rank
+        if boxed := [x for x in inputs if "taught" not in x]:
+            losses["loss_boxed"] = sum(model(boxed).values())
+        if taught := [x for x in inputs if "taught" in x]:
+            proposals = [x["proposals"].to(device) for x in taught]
+            own = model.roi_heads.score(extract(model, taught)[1], proposals)
+            joined = (
+                Scored(*(torch.cat(parts).to(device) for parts in zip(*side, strict=True)))
+                for side in (own, [x["taught"] for x in taught])
+            )
+            losses |= distillation_losses(*joined)
+        return losses
