@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from collections import Counter
 
 import pytest
@@ -41,13 +42,19 @@ def run(drawn, tmp_path_factory):
 
 
 def test_each_round_stores_its_selection_and_its_boxes(run):
-    for stage_name in ("round_1/model_0", "round_1/model_1", "student"):
+    for stage_name in ("round_1/model_0", "round_1/model_1"):
         ids = list(itertools.chain(*chosen(run, stage_name).values()))
         assert 0 < len(ids) == len(set(ids))  # at most one class an image
         assert set(COCO(run / "stages" / stage_name / "pseudo_boxes.json").imgToAnns) == set(ids)
     assert list(load(run / "results.json")) == ["boxes-only", "round-1", "final"]
     assert load_detector(run).cfg.MODEL.META_ARCHITECTURE == "FrozenRCNN"
     assert not (run / "stages" / "scratch").exists()
+    assert not any("backbone" in k for k in weights.load(run / "stages/student/model.pth")["model"])
+
+
+def test_a_finished_run_is_repeated_without_scoring_the_pool(drawn, run, tmp_path, monkeypatch):
+    monkeypatch.delattr(trainer, "score_proposals")
+    assert same_weights(mspld(drawn, shutil.copytree(run, tmp_path / "run")), run)
 
 
 def test_the_pools_truth_is_reported_on_but_cannot_change_training(drawn, run, tmp_path):
@@ -97,7 +104,7 @@ def test_a_run_stopped_at_every_write_resumes_at_the_same_step(drawn, run, tmp_p
     assert len(steps) == sum(entry["steps"] for entry in load(run / "findings.json")["stages"])
 
 
-@pytest.mark.parametrize(("fresh", "passes"), [(False, [3, 3]), (True, [5, 3])])
+@pytest.mark.parametrize(("fresh", "passes"), [(False, [3, 3]), (True, [4, 3])])
 def test_the_pool_is_scored_once_for_each_change_of_a_model_or_the_proposals(
     drawn, tmp_path, monkeypatch, fresh, passes
 ):
@@ -134,7 +141,7 @@ def test_the_pace_and_the_priors_are_config_keys(drawn, run, tmp_path):
     def images(folder, stage="round_1/model_0"):
         return sum(map(len, chosen(folder, stage).values()))
 
-    slow = mspld(drawn, tmp_path / "slow", "MSPLD.PACE", "labelled")
+    slow = mspld(drawn, tmp_path / "slow", "MSPLD.PACE", "labelled", "MSPLD.FINAL", "student")
     boxed = Counter(
         c
         for r in load_boxes(drawn / "boxes.json").records

@@ -75,7 +75,7 @@ class FeatureCache:
 
         def store(record: Record) -> None:
             features = encode(self.mapper.pixels(record, self.mapper.test_size(record)))
-            for name, path in self._paths(record).items():
+            for path, name in {path: name for name, path in self._paths(record).items()}.items():
                 with suppress(OSError), atomic_write(path) as file:  # the disk may fill meanwhile
                     stored = features[name].cpu()
                     file.write(save({"map": stored, "checksum": _checksum(stored)}))

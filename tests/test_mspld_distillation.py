@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from lowshot_d2.config import load_config
+from lowshot_d2.data import Mapper, check_images, load_boxes
+from lowshot_d2.engine.detector import load_detector
+from lowshot_d2.structures import Scored
+from mspld_d2.committee import score_proposals, shared_proposals
+from mspld_d2.distillation import (
+    SCORE_WEIGHT,
+    Distilling,
+    TaughtMapper,
+    distillation_losses,
+    within_tags,
+)
+from mspld_d2.pool_store import PoolStore
+
+
+def scored(boxes, scores):
+    return Scored(torch.tensor(boxes).float(), torch.tensor(scores).float())
+
+
+@pytest.fixture(scope="module")
+def record(drawn):
+    return {
+        **check_images(load_boxes(drawn / "val.json")).without_labels().records[0],
+        "position": 3,
+    }
+
+
+def test_the_losses_of_a_worked_example():
+    own = scored([[0, 0, 2, 2], [0, 0, 1, 1]], [[0.5, 0.5], [0.5, 0.5]])
+    taught = scored([[0, 0, 2, 4], [5, 5, 9, 9]], [[1, 0], [0, 1]])
+    losses = distillation_losses(own, taught)
+    assert losses["loss_taught_scores"] == pytest.approx(SCORE_WEIGHT * math.log(2))
+    assert losses["loss_taught_boxes"] == pytest.approx(0.5)  # the background's box does not count
+    assert all(
+        loss == pytest.approx(0, abs=1e-6) for loss in distillation_losses(own, own).values()
+    )
+
+
+def test_complete_tags_rule_the_other_classes_out():
+    fused, tagged = scored([[0, 0, 1, 1]], [[0.25, 0.5, 0.25]]), {"pos_category_ids": [0]}
+    assert within_tags(fused, tagged).scores.tolist() == [[0.25, 0, 0.75]]
+    for record in ({}, {**tagged, "not_exhaustive": True}):
+        assert within_tags(fused, record).scores.tolist() == [[0.25, 0.5, 0.25]]
+
+
+def test_the_teachers_boxes_follow_the_flip_and_the_resize(record):
+    fused = {3: (np.array([[0, 0, 112, 84]]), scored([[0, 0, 224, 168]], [[1, 0]]))}
+    mapper, flips = TaughtMapper(Mapper(load_config("mspld"), 14), fused.__getitem__), set()
+    for seed in range(6):
+        item = mapper.for_training(record, np.random.default_rng(seed))
+        flips.add(item["flip"])
+        for boxes, part in [
+            (item["proposals"].proposal_boxes.tensor, 0.25),
+            (item["taught"].boxes, 0.5),
+        ]:
+            shares = [1 - part, 0, 1, part] if item["flip"] else [0, 0, part, part]
+            np.testing.assert_allclose(boxes[0], np.multiply(shares, item["size"][::-1] * 2), 1e-5)
+    assert flips == {False, True}
+
+
+def test_a_student_comes_to_give_its_teachers_scores(tiny_run, record):
+    plain = ["MODEL.FROZEN.SCALE_RANGE", "(1.0, 1.0)", "MODEL.FROZEN.STRETCH", "1"]
+    student = load_detector(tiny_run, [*plain, "INPUT.RANDOM_FLIP", "none"])
+    proposals = shared_proposals([student], record, 8)
+    taught = scored(proposals, [[0, 0.7, 0, 0, 0, 0.3]] * len(proposals))
+    mapper = TaughtMapper(student.mapper, lambda _: (proposals, taught))
+    item, model = mapper.for_training(record, np.random.default_rng(0)), Distilling(student.model)
+    optimizer = torch.optim.Adam(student.model.roi_heads.parameters(), 3e-3)
+    for _ in range(100):
+        optimizer.zero_grad()
+        sum(model([item]).values()).backward()
+        optimizer.step()
+    (own,) = score_proposals(student, [record], [proposals], mirror=False)
+    torch.testing.assert_close(own.scores, taught.scores, atol=0.1, rtol=0)
+
+
+def test_a_store_finds_an_image_in_any_chunk(tmp_path):
+    store = PoolStore(tmp_path, 7, 3)
+    store.fill(lambda chunk: [np.full((i, 2), i) for i in chunk], "Filling")
+    assert [store[i].tolist() for i in range(7)] == [[[i, i]] * i for i in range(7)]
