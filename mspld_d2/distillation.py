@@ -3,7 +3,6 @@
 Pseudo boxes would turn the teachers' doubts into wrong labels, and lose what fusing gains.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,26 +17,28 @@ from lowshot_d2.data.mapper import as_proposals, to_view
 from lowshot_d2.modeling.frozen_rcnn import Input, extract
 from lowshot_d2.structures import Scored
 
-from .fusion import best_class_boxes
+from .fusion import best_class_boxes, fuse
+from .pool_store import PoolScores
 
 SCORE_WEIGHT = 6.0  # beside the boxed images' losses; most proposals are plain background
 
 
 class TaughtMapper(Mapper):
-    """Gives a record that has a "position" its proposals, and as "taught" the output for them.
+    """Gives a record that has a "position" in the pool its B(I), and F* as "taught".
 
     Args:
-        fused: from a position in the pool to B(I) and F*.
+        use_tags: whether an image's tags rule out the other classes.
     """
 
-    def __init__(self, own: Mapper, fused: Callable[[int], tuple[np.ndarray, Scored]]) -> None:
+    def __init__(self, own: Mapper, scores: PoolScores, use_tags: bool) -> None:
         super().__init__(own.cfg, own.frozen_step, own.features, own.proposals)
-        self.fused = fused
+        self.scores, self.use_tags = scores, use_tags
 
     def for_training(self, record: Record, rng: np.random.Generator) -> dict[str, Any]:
         item = super().for_training(record, rng)
         if "position" in record:
-            proposals, (boxes, scores) = self.fused(record["position"])
+            proposals, outputs = self.scores[record["position"]]
+            boxes, scores = within_tags(fuse(outputs), record if self.use_tags else {})
             view = record, item["size"], item["flip"]
             item["proposals"] = as_proposals(proposals, *view)
             item["taught"] = Scored(to_view(boxes, *view), scores)

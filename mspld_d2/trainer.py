@@ -11,11 +11,10 @@ from detectron2.utils import comm
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job
 from lowshot_d2.progress import say
-from lowshot_d2.structures import Scored
 
 from .analysis import PoolTruth
 from .committee import score_proposals, shared_proposals
-from .distillation import Distilling, TaughtMapper, within_tags
+from .distillation import Distilling, TaughtMapper
 from .fused_rcnn import FusedRCNN
 from .fusion import best_class_boxes, fuse
 from .lesson_files import has_lesson, read_lesson, write_lesson
@@ -97,15 +96,9 @@ class MSPLDTrainer:
         scores = self._stored_scores(teachers)
         if not comm.all_gather(job.has_ended(stage))[0]:
             self._score_pool(teachers)
-
-        def fused(position: int) -> tuple[np.ndarray, Scored]:
-            boxes, outputs = scores[position]
-            known = self.pool[position] if self.settings.USE_TAGS else {}
-            return boxes, within_tags(fuse(outputs), known)
-
         pool = [{**record, "position": i} for i, record in enumerate(self.pool)]
         cfg = job.schedule(student.cfg, pool, self.settings.STUDENT_ITER_FACTOR)
-        mapper = TaughtMapper(student.mapper, fused)
+        mapper = TaughtMapper(student.mapper, scores, self.settings.USE_TAGS)
         job.train(stage, cfg, Distilling(student.model), mapper, job.data.boxed, pool)
 
     def _choose(self, j: int, stage: str, round_number: int) -> None:

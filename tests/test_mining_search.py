@@ -13,13 +13,13 @@ from dlwl_d2.mining.workspace import Workspace
 
 @pytest.fixture
 def nearest(tmp_path, monkeypatch):
-    """Search 2,000 vectors in uneven shards, blocks and groups; and the brute-force order."""
+    """Search 2,000 vectors in uneven shards (one empty), blocks and groups; and the brute-force order."""
     monkeypatch.setattr(search, "BLOCK", 100)
     monkeypatch.setattr(search, "TILE", 32)
     vectors = np.random.default_rng(0).normal(size=(2007, 16)).astype(np.float16)
     executor = ThreadPoolExecutor(1)
     Workspace(tmp_path, {}, executor, 1).save()
-    parts = np.split(vectors[7:], [3, 60, 61, 170, 900, 990, 1100])
+    parts = np.split(vectors[7:], [3, 60, 61, 170, 900, 990, 1100, 2000])
     for n, part in enumerate(parts):
         write_vectors(tmp_path / "shards" / "vectors" / f"{n}.npy", part)
     write_vectors(tmp_path / "shards" / "queries" / "q.npy", vectors[:7])

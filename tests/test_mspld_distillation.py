@@ -50,8 +50,8 @@ def test_complete_tags_rule_the_other_classes_out():
 
 
 def test_the_teachers_boxes_follow_the_flip_and_the_resize(record):
-    fused = {3: (np.array([[0, 0, 112, 84]]), scored([[0, 0, 224, 168]], [[1, 0]]))}
-    mapper, flips = TaughtMapper(Mapper(load_config("mspld"), 14), fused.__getitem__), set()
+    fused = {3: (np.array([[0, 0, 112, 84]]), [scored([[0, 0, 224, 168]], [[1, 0]])])}
+    mapper, flips = TaughtMapper(Mapper(load_config("mspld"), 14), fused, True), set()
     for seed in range(6):
         item = mapper.for_training(record, np.random.default_rng(seed))
         flips.add(item["flip"])
@@ -69,7 +69,7 @@ def test_a_student_comes_to_give_its_teachers_scores(tiny_run, record):
     student = load_detector(tiny_run, [*plain, "INPUT.RANDOM_FLIP", "none"])
     proposals = shared_proposals([student], record, 8)
     taught = scored(proposals, [[0, 0.7, 0, 0, 0, 0.3]] * len(proposals))
-    mapper = TaughtMapper(student.mapper, lambda _: (proposals, taught))
+    mapper = TaughtMapper(student.mapper, {3: (proposals, [taught])}, True)
     item, model = mapper.for_training(record, np.random.default_rng(0)), Distilling(student.model)
     optimizer = torch.optim.Adam(student.model.roi_heads.parameters(), 3e-3)
     for _ in range(100):

@@ -72,8 +72,9 @@ def _blocks(folder: Path, shards: Sequence[Shard], size: int) -> Iterator[np.nda
     with read_ahead(files, len(next(grouped(shards, BLOCK)))) as parts:
         for group in grouped(shards, size):
             first, *rest = islice(parts, len(group))
-            for block in (torch.cat([first, *rest]) if rest else first).split(size):
-                yield block.float().numpy()
+            joined = torch.cat([first, *rest]) if rest else first
+            for start in range(0, len(joined), size):
+                yield joined[start : start + size].float().numpy()
 
 
 def search(
