@@ -79,7 +79,7 @@ class Distilling(nn.Module):
         names = "loss_boxed", "loss_taught_scores", "loss_taught_boxes"
         losses = dict.fromkeys(names, torch.zeros((), device=device))  # alike on every rank
         if boxed := [x for x in inputs if "taught" not in x]:
-            losses["loss_boxed"] = sum(model(boxed).values())
+            losses["loss_boxed"] = torch.stack([x.float() for x in model(boxed).values()]).sum()
         if taught := [x for x in inputs if "taught" in x]:
             proposals = [x["proposals"].to(device) for x in taught]
             own = model.roi_heads.score(extract(model, taught)[1], proposals)

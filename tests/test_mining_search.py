@@ -13,7 +13,7 @@ from dlwl_d2.mining.workspace import Workspace
 
 @pytest.fixture
 def nearest(tmp_path, monkeypatch):
-    """Search 2,000 vectors in uneven shards (one empty), blocks and groups; and the brute-force order."""
+    """Search 2,000 vectors in uneven shards, tiles and groups; and the brute-force order."""
     monkeypatch.setattr(search, "BLOCK", 100)
     monkeypatch.setattr(search, "TILE", 32)
     vectors = np.random.default_rng(0).normal(size=(2007, 16)).astype(np.float16)

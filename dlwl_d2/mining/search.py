@@ -100,7 +100,8 @@ def search(
         for block in _blocks(folder, shards, BLOCK):
             flat.reset()
             flat.add(block)
-            best.add(*flat.search(wanted, k), len(block))
+            scores, ids = flat.search(wanted, k)
+            best.add(scores, ids, len(block))
     else:
         for tile in _blocks(folder, shards, TILE):
             best.add_every(wanted @ tile.T)
