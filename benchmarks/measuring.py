@@ -33,7 +33,7 @@ def monitored(module, *arguments, log=None, **environment):
                 peak = max(peak, sum(u["Pss"] for u in used))
                 private = max(private, sum(u["Pss_Anon"] for u in used))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.2)
+                process.wait(0.2 if time.perf_counter() < start + 60 else 2)  # looking costs time
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(command)}")
     return time.perf_counter() - start, peak, private
