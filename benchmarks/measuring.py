@@ -28,12 +28,13 @@ def monitored(module, *arguments, log=None, **environment):
     output = {"stdout": log or subprocess.DEVNULL, "stderr": log}
     with psutil.Popen(command, env=os.environ | environment, **output) as process:
         while process.returncode is None:
+            before = time.thread_time()
             with suppress(psutil.NoSuchProcess, OSError, KeyError):
                 used = [_memory(p.pid) for p in [process, *process.children()]]
                 peak = max(peak, sum(u["Pss"] for u in used))
                 private = max(private, sum(u["Pss_Anon"] for u in used))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.2 if time.perf_counter() < start + 60 else 2)  # looking costs time
+                process.wait(max(0.2, 100 * (time.thread_time() - before)))  # take 1% of a core
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(command)}")
     return time.perf_counter() - start, peak, private
