@@ -111,3 +111,12 @@ def test_unsure_boxes_and_what_inferred_boxes_may_have_missed_teach_nothing(infe
     sum(losses.values()).backward()
     assert fit.grad.nonzero()[:, 0].tolist() == taught
     assert moved.grad.any(1).tolist() == [not inferred] + [False] * 4
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_layers_that_a_backbone_lacks(name):
+    pixels = {"pixel_mean": [0, 0, 0], "pixel_std": [1, 1, 1], "pretrained": False}
+    layers = TimmBackbone(name, (), earlier=40, **pixels).layers_by_output
+    assert layers["out1"] == (0 if name == "test_vit" else layers["out0"])
+    with pytest.raises(InputError, match=r"has no layers \[40\]"):
+        TimmBackbone(name, (40,), **pixels)

@@ -42,7 +42,15 @@ class TimmBackbone(Backbone):
     ) -> None:
         super().__init__()
         likely = tuple(out_indices or sorted({-1 - earlier, -1}))
-        self.model, any_size = _create(name, out_indices=likely, **options)
+        try:
+            self.model, any_size = _create(name, out_indices=likely, **options)
+        except (IndexError, AssertionError):  # how timm says that a layer does not exist
+            if out_indices:
+                raise InputError(
+                    f"{name} has no layers {list(out_indices)}. Change MODEL.TIMM.OUT_INDICES."
+                ) from None
+            likely = (-1,)
+            self.model, any_size = _create(name, out_indices=likely, **options)
         stages = self.model.feature_info.info
         layers = sorted(i % len(stages) for i in out_indices) or _default_layers(stages, earlier)
         self._layers = sorted(set(layers))  # timm gives them in this order, whatever it is asked
