@@ -47,7 +47,10 @@ def add_lowshot_config(cfg: CfgNode) -> None:
 
     # INPUT.MAX_SIZE_TEST may grow to this for small objects, unless the command line sets it.
     cfg.INPUT.ENLARGE_UP_TO = 0
-    # Likewise, MODEL.RPN.POST_NMS_TOPK_TEST grows to this many for each object of the average boxed
+    # A frozen backbone sees images in overlapping windows with sides of at most this, if
+    # INPUT.MAX_SIZE_TEST is over a quarter more. 0: it always sees them whole.
+    cfg.INPUT.WINDOW = 0
+    # MODEL.RPN.POST_NMS_TOPK_TEST grows to this many for each object of the average boxed
     # image, and TEST.DETECTIONS_PER_IMAGE to half as many.
     cfg.MODEL.RPN.PROPOSALS_PER_OBJECT = 0
 
@@ -80,6 +83,10 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.FROZEN.STRETCH = 1.2
     # The share of boxed training images that get copies of one of their objects pasted in.
     cfg.MODEL.FROZEN.PASTE = 0.4
+    # Of a larger boxed image, a step sees a square with this side, in pixels at the test size; 0:
+    # all of it. This share of the squares are placed on an object, and the rest anywhere.
+    cfg.MODEL.FROZEN.CROP = 0
+    cfg.MODEL.FROZEN.CROP_ON_OBJECT = 0.8
 
     # A FrozenRCNN's patch network, on all the backbone's outputs that have the heads' stride.
     cfg.MODEL.PATCHES = CfgNode()

@@ -62,6 +62,29 @@ def test_default_predictor_runs_the_exported_folder(real_run, scene, tmp_path):
     agree(*(f.numpy() for f in fields), lowshot_d2.load(real_run)(image), 1e-3)
 
 
+def with_input(run, out, **settings):
+    shutil.copytree(run, out)
+    cfg = load_config(out / "config.yaml")
+    cfg.INPUT.update(settings)
+    (out / "config.yaml").write_text(cfg.dump())
+    return out
+
+
+def test_onnx_runtime_matches_pytorch_window_by_window(real_run, scene, tmp_path):
+    run, path = with_input(real_run, tmp_path / "run", WINDOW=196), tmp_path / "model.onnx"
+    lowshot("export", run, "--format", "onnx", "--out", path)
+    session, detector = onnxruntime.InferenceSession(path), lowshot_d2.load(run, 0.05)
+    for size in [(336, 252), (336, 182), (168, 336)]:  # two windows along a side, or one
+        image = np.array(Image.open(scene).resize(size))
+        agree(*session.run(None, {"image": image}), detector(image), 1e-3)
+
+
+def test_onnx_refuses_a_model_for_very_large_images(tiny_run, tmp_path):
+    run = with_input(tiny_run, tmp_path / "run", MAX_SIZE_TEST=3000)
+    with pytest.raises(SystemExit, match="too much memory"):
+        lowshot("export", run, "--format", "onnx", "--out", tmp_path / "model.onnx")
+
+
 def test_onnx_runtime_matches_pytorch_at_several_sizes(real_run, scene, tmp_path):
     path = tmp_path / "model.onnx"
     lowshot("export", real_run, "--format", "onnx", "--out", path)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..modeling.frozen_rcnn import snap
 from ..structures import UNSURE, Tags
+from .crops import random_crop
 from .dataset import Record
 from .images import read_image
 
@@ -46,9 +47,12 @@ class Mapper:
         return self._input(record, self.test_size(record), flip, topk)
 
     def for_training(self, record: Record, rng: np.random.Generator) -> dict[str, Any]:
+        whole, record = record, self._crop(record, rng)
         size = self._train_size(record, rng)
         flip = self.cfg.INPUT.RANDOM_FLIP == "horizontal" and rng.random() < 0.5
-        item = self._input(record, size, flip, self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN)
+        item = self._input(whole, size, flip, self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN)
+        if "crop" in record:
+            item["crop"] = record["crop"]
         if "annotations" in record:
             objects = [a for a in record["annotations"] if not a["iscrowd"]]
             classes = [UNSURE if a.get("unsure") else a["category_id"] for a in objects]
@@ -73,12 +77,22 @@ class Mapper:
         size = _fit(record, limits.MIN_SIZE_TEST, limits.MAX_SIZE_TEST)
         return snap(size, self.frozen_step or 1)
 
+    def _crop(self, record: Record, rng: np.random.Generator) -> Record:
+        frozen, size = self.cfg.MODEL.FROZEN, self.test_size(record)
+        can_be = self.frozen_step and "annotations" in record and not self.proposals
+        if can_be and 0 < frozen.CROP < max(size):
+            return random_crop(
+                record, size, self.frozen_step, frozen.CROP, frozen.CROP_ON_OBJECT, rng
+            )
+        return record
+
     def _train_size(self, record: Record, rng: np.random.Generator) -> Size:
         if self.frozen_step:
             frozen = self.cfg.MODEL.FROZEN
             scale = math.exp(rng.uniform(*np.log(frozen.SCALE_RANGE)))
             stretch = frozen.STRETCH ** rng.uniform(-1, 1)
-            height, width = self.test_size(record)
+            x0, y0, x1, y1 = record.get("crop") or (0, 0, *self.test_size(record)[::-1])
+            height, width = y1 - y0, x1 - x0
             return snap((height * scale * stretch, width * scale / stretch), self.frozen_step)
         limits = self.cfg.INPUT
         sides = limits.MIN_SIZE_TRAIN

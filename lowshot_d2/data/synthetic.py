@@ -15,8 +15,8 @@ from .dataset import Dataset, Record, new_annotation, new_record
 from .split import split_shots, write_split
 
 CLASSES = ["fish", "flower", "house", "star", "tree"]
-WIDTH, HEIGHT = 448, 336
 SPRITE = 128
+CLUTTER = 6000  # pixels of a scene for each shape that is not an object
 
 Colour = tuple[int, ...]
 
@@ -28,27 +28,36 @@ def write_demo_data(folder: Path, train: int = 250, val: int = 60, shots: int = 
         raise InputError(f"{folder} is in use. Choose another --out.")
     (folder / "images").mkdir(parents=True, exist_ok=True)
     marker.touch()
-    records = [_scene(folder.resolve() / "images" / f"{n:04}.jpg", n) for n in range(train + val)]
+    records = [
+        draw_scene(folder.resolve() / "images" / f"{n:04}.jpg", n) for n in range(train + val)
+    ]
     dataset = Dataset("drawn scenes", records, CLASSES)
     write_split(folder, *split_shots(dataset.with_records(records[:train]), shots, seed=0))
     write_json(folder / "val.json", coco_document(dataset.with_records(records[train:])))
 
 
-def _scene(path: Path, number: int) -> Record:
-    rng = np.random.default_rng(number)
+def draw_scene(
+    path: Path,
+    number: int,
+    size: tuple[int, int] = (448, 336),
+    sides: tuple[int, int] = (55, 140),
+    most: int = 4,
+) -> Record:
+    """Write an image of `size` (width, height), with 1 to `most` objects of about those `sides`."""
+    rng, (width, height) = np.random.default_rng(number), size
     blotches = rng.integers(70, 200, (4, 5, 3), np.uint8)
-    image = Image.fromarray(blotches).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+    image = Image.fromarray(blotches).resize((width, height), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(image)
-    for _ in range(25):
-        corner = rng.uniform(0, [WIDTH, HEIGHT])
+    for _ in range(width * height // CLUTTER):
+        corner = rng.uniform(0, [width, height])
         box = [*corner, *(corner + rng.uniform(6, 60, 2))]
         getattr(pen, ["ellipse", "rectangle", "line"][rng.integers(3)])(box, fill=_colour(rng))
 
-    record = {**new_record(path, number + 1, HEIGHT, WIDTH), "annotations": []}
+    record = {**new_record(path, number + 1, height, width), "annotations": []}
     placed = np.zeros((0, 4))
-    for category in rng.integers(len(CLASSES), size=rng.integers(1, 5)).tolist():
-        sprite = _sprite(CLASSES[category], rng)
-        x, y = rng.integers([WIDTH - sprite.width, HEIGHT - sprite.height]).tolist()
+    for category in rng.integers(len(CLASSES), size=rng.integers(1, most + 1)).tolist():
+        sprite = _sprite(CLASSES[category], sides, rng)
+        x, y = rng.integers([width - sprite.width, height - sprite.height]).tolist()
         bounds = np.array([[x, y, x + sprite.width, y + sprite.height]], float)
         if (pairwise_intersection(bounds, placed) < 0.2 * areas(placed)).all():
             image.paste(sprite, (x, y), sprite)
@@ -67,7 +76,7 @@ def _around(count: int, radius: float, turn: float = 0) -> list[tuple[float, flo
     return [(64 + radius * math.sin(a), 64 - radius * math.cos(a)) for a in angles]
 
 
-def _sprite(name: str, rng: np.random.Generator) -> Image.Image:
+def _sprite(name: str, sides: tuple[int, int], rng: np.random.Generator) -> Image.Image:
     """An object in random colours, proportions and tilt, cropped to its outline."""
     sprite = Image.new("RGBA", (SPRITE, SPRITE))
     pen, main, trim = ImageDraw.Draw(sprite), _colour(rng), _colour(rng)
@@ -92,7 +101,7 @@ def _sprite(name: str, rng: np.random.Generator) -> Image.Image:
         pen.rectangle([56, 96, 72, 126], trim, "black")
         for top, reach in [(48, 52), (24, 42), (2, 30)]:
             pen.polygon([(64, top), (64 - reach, top + 52), (64 + reach, top + 52)], main, "black")
-    size = rng.uniform(55, 140) * rng.uniform(0.8, 1.2, 2)
+    size = rng.uniform(*sides) * rng.uniform(0.8, 1.2, 2)
     sprite = sprite.resize((int(size[0]), int(size[1])), Image.Resampling.LANCZOS)
     sprite = sprite.rotate(rng.uniform(-35, 35), Image.Resampling.BICUBIC, expand=True)
     return sprite.crop(sprite.getchannel("A").point(lambda a: a > 64).getbbox())

@@ -53,6 +53,7 @@ def patch_config(cfg: CfgNode) -> CfgNode:
         "INPUT.RANDOM_FLIP": "none",
         "MODEL.FROZEN.SCALE_RANGE": (1.0, 1.0),
         "MODEL.FROZEN.STRETCH": 1.0,
+        "MODEL.FROZEN.CROP_ON_OBJECT": 1.0,
         "DATALOADER.SAMPLER_TRAIN": "TrainingSampler",
         "SOLVER.WEIGHT_DECAY": cfg.MODEL.PATCHES.WEIGHT_DECAY,
     }

@@ -22,6 +22,7 @@ from ..modeling import AffinityProposer, FactorisedROIHeads, FrozenRCNN
 from ..modeling.factorised_heads import voted_boxes
 
 OPSET = 18
+LARGEST = 2240  # pixels; the graph compares every patch with every other
 
 CUBIC = {
     "axes": [2, 3],
@@ -83,16 +84,16 @@ class _Graph(nn.Module):
         model, size = self.model, (pixels.shape[2], pixels.shape[3])
         proposer, heads = model.proposal_generator, model.roi_heads
         pixels = pixels.flip(1) if model.input_format == "BGR" else pixels
-        maps = model.backbone((pixels - model.pixel_mean) / model.pixel_std)
+        maps = model.run_backbone((pixels - model.pixel_mean) / model.pixel_std)
         maps = model.head_maps({"features": {k: v[0].permute(1, 2, 0) for k, v in maps.items()}})
         features = {name: patches.permute(2, 0, 1)[None] for name, patches in maps.items()}
 
-        boxes, logits = proposer.every_box(proposer.maps_of(features, 0, size), size, chunk=None)
+        boxes, logits = proposer.every_box(proposer.maps_of(features, 0, size), size)
         count = proposer.topk[1]
         kept = F.pad(nms(boxes, logits, proposer.nms_thresh), (0, count), value=-1)
         kept = kept.index_select(0, torch.arange(count))  # filled up with -1
         proposals = [Instances(size, proposal_boxes=Boxes(boxes[kept]))]
-        (scored,) = heads.score(features, heads.refine(features, proposals))
+        (scored,) = heads.refine_and_score(features, proposals)
         scored = scored._replace(scores=scored.scores * (kept >= 0)[:, None])
 
         limits = heads.test_limits
@@ -124,6 +125,12 @@ def export_onnx(run: RunFolder, out: Path) -> None:
         raise InputError(
             f"{run.path} does not hold the default kind of detector, the only one that goes to "
             "ONNX here. Use --format detectron2, then detectron2's own deployment tools."
+        )
+    if limits.MAX_SIZE_TEST > LARGEST:
+        raise InputError(
+            f"{run.path} reads images at {limits.MAX_SIZE_TEST} pixels, at which an ONNX graph "
+            "needs too much memory. Use --format detectron2, or train with "
+            f"INPUT.ENLARGE_UP_TO {LARGEST}."
         )
     network = _trace(detector)
     _require_same(onnxruntime.InferenceSession(network.SerializeToString()), detector)
@@ -166,12 +173,13 @@ def _trace(detector: Detector) -> Any:
         return opset18.Resize(x, None, None, sizes, **CUBIC)
 
     step, Dim = detector.mapper.frozen_step, torch.export.Dim
+    more = detector.model.window // step * step  # a count of one window would become a constant
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             _Graph(detector.model).eval(),
-            (255 * torch.rand(1, 3, 11 * step, 13 * step), torch.ones(4)),
+            (255 * torch.rand(1, 3, *(more + n * step for n in (11, 13))), torch.ones(4)),
             input_names=["pixels", "scale"],
             output_names=["boxes", "scores", "classes"],
             dynamic_shapes=({2: Dim.AUTO, 3: Dim.AUTO}, None),

@@ -15,13 +15,14 @@ from ..structures import UNSURE, is_inferred
 from .box_grids import keep_inside
 from .frozen_rcnn import patches_of
 from .patch_net import KIN
-from .precision import frozen_precision
+from .precision import frozen_precision, products_in
+from .windows import Part, by_neighbourhood
 
 # Where a patch looks, in patches along each axis: densely nearby and sparsely far away.
 OFFSETS = (-22, -15, -10, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 10, 15, 22)
 APPEARANCE = 16  # learned channels of the patch itself
 NEAR_IOU = 0.3
-CHUNK = 1024  # patches compared with the whole image at once
+MOST_BEFORE_NMS = 10_000  # its time grows with the square of their number
 
 
 class Maps(NamedTuple):
@@ -145,33 +146,45 @@ class AffinityProposer(nn.Module):
     def _describe(self, maps: Maps, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For the patches at `cells`: their surroundings, their own features and their centres."""
         height, width, _ = maps.kin.shape
-        flat, index = maps.kin.flatten(0, 1), cells[:, 1] * width + cells[:, 0]
-        own, cosines = maps.own.flatten(0, 1).index_select(0, index), flat[index] @ flat.T
+
+        def reach() -> Tensor:
+            return torch.cat([cells + OFFSETS[0], cells + OFFSETS[-1] + 1], 1).float()
+
+        def within(items: Tensor | slice, part: Part) -> tuple[Tensor]:
+            start = cells.new_tensor([part[1].start, part[0].start])
+            return (self._surroundings(maps.kin[part], cells[items] - start),)
+
+        (around,) = by_neighbourhood(within, reach, height, width)
+        own = maps.own.flatten(0, 1).index_select(0, cells[:, 1] * width + cells[:, 0])
+        return around, own, cells + 0.5
+
+    def _surroundings(self, kin: Tensor, cells: Tensor) -> Tensor:
+        height, width, _ = kin.shape
+        flat = kin.flatten(0, 1)
+        cosines = flat[cells[:, 1] * width + cells[:, 0]] @ flat.T
         x, y = (cells.T[:, :, None] + self.offsets).unbind()
         near_x, near_y = x.clamp(0, width - 1), y.clamp(0, height - 1)
         valid_x, valid_y = (x == near_x).to(flat), (y == near_y).to(flat)
         window = cosines.gather(1, (near_y[:, :, None] * width + near_x[:, None]).flatten(1))
         window = window * (3 * valid_y[:, :, None] * valid_x[:, None]).flatten(1)
-        return torch.cat([window, valid_y, valid_x], 1).float(), own.float(), cells + 0.5
+        return torch.cat([window, valid_y, valid_x], 1)
 
     def _predict(self, around: Tensor, own: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.predictor(torch.cat([around, 8 * self.appearance(own)], 1)).float()
+        with products_in(self.precision, own.device):
+            output = self.predictor(torch.cat([around, 8 * self.appearance(own)], 1)).float()
         reach = (output[:, :4] + 1).clamp(max=6).exp()
         return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), output[:, 4]
 
-    def every_box(
-        self, maps: Maps, size: tuple[int, int], chunk: int | None = CHUNK
-    ) -> tuple[Tensor, Tensor]:
+    def every_box(self, maps: Maps, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """The box, in pixels, and the logit of each patch."""
         height, width, _ = maps.kin.shape
         y, x = (torch.arange(side, device=maps.kin.device) for side in (height, width))
         cells = torch.stack([x.expand(height, -1), y[:, None].expand(-1, width)], 2).flatten(0, 1)
-        chunks = cells.split(chunk) if chunk else [cells]
-        parts = [self._predict(*self._describe(maps, part)) for part in chunks]
-        boxes, logits = map(torch.cat, zip(*parts, strict=True))
+        boxes, logits = self._predict(*self._describe(maps, cells))
         return keep_inside(boxes * self.stride, size), logits
 
     def _best_proposals(self, maps: Maps, size: tuple[int, int]) -> Instances:
         boxes, logits = self.every_box(maps, size)
-        keep = nms(boxes, logits, self.nms_thresh)[: self.topk[1]]
+        best = logits.argsort(descending=True, stable=True)[:MOST_BEFORE_NMS]
+        keep = best[nms(boxes[best], logits[best], self.nms_thresh)[: self.topk[1]]]
         return Instances(size, proposal_boxes=Boxes(boxes[keep]), objectness_logits=logits[keep])

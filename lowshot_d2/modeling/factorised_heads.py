@@ -19,8 +19,9 @@ from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
 from .localisers import LOCALISERS, GridLocaliser, SideLocaliser
 from .patch_net import KIN, PLACE
-from .precision import frozen_precision
+from .precision import frozen_precision, products_in
 from .scoring import ScoringROIHeads, TestLimits
+from .windows import Part, by_neighbourhood
 
 TEMPERATURE = 20.0  # cosine similarity -> logit
 FIT_RANGE = (0.3, 0.8)  # the IoUs over which the target of "fits" rises from 0 to 1
@@ -38,10 +39,14 @@ class Prediction(NamedTuple):
 class Scene(NamedTuple):
     """What all the boxes of one image are described from."""
 
-    patches: Tensor  # (H * W, D)
-    kin: Tensor  # (H * W, channels)
-    classes: Tensor  # (K, H * W), each patch's probabilities
+    patches: Tensor  # (H, W, D)
+    kin: Tensor  # (H, W, channels)
+    classes: Tensor  # (H, W, K), each patch's probabilities
     shared: Tensor  # (H, channels, W), the maps that are the same for every box, `PLACE` last
+
+    def within(self, part: Part) -> "Scene":
+        shared = self.shared[part[0], :, part[1]]
+        return Scene(self.patches[part], self.kin[part], self.classes[part], shared)
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -112,7 +117,7 @@ class FactorisedROIHeads(ScoringROIHeads):
             assert targets is not None, "training needs targets"
             proposals = list(map(self._with_jittered_truth, proposals, targets))
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
-        scored = zip(self.score(features, self.refine(features, proposals)), proposals, strict=True)
+        scored = zip(self.refine_and_score(features, proposals), proposals, strict=True)
         return [self.select(s, p.image_size)[0] for s, p in scored], {}
 
     @torch.no_grad()
@@ -133,7 +138,8 @@ class FactorisedROIHeads(ScoringROIHeads):
         extent = (start[:, 2:] - start[:, :2]).clamp(min=1)
         size = (extent / self.stride).log() - 2
         sizes = self.box_size(torch.stack([size, size.flip(1)]))
-        output = self.localiser(grids[:, :-2], grids[:, -2:], sizes).float()
+        with products_in(self.precision, grids.device):
+            output = self.localiser(grids[:, :-2], grids[:, -2:], sizes).float()
         refined = start + 0.2 * output[:, :4] * extent.repeat(1, 2)
         return Prediction(class_logits.float(), output[:, 4], refined)
 
@@ -152,15 +158,28 @@ class FactorisedROIHeads(ScoringROIHeads):
         kin = part(KIN) if KIN in features else patches
         places = part(PLACE) if PLACE in features else torch.zeros_like(patches[..., :2])
         with torch.no_grad():
-            classes = self._classify(patches.flatten(0, 1)).softmax(1)[:, :-1].T
+            classes = self._classify(patches).softmax(2)[..., :-1]
         learned = F.linear(patches, self.learned.weight.to(patches)).float() + self.learned.bias
         shared = [4 * learned.mT, _edges(patches).float(), 2 * places.mT.float()]
-        return Scene(patches.flatten(0, 1), kin.flatten(0, 1), classes, torch.cat(shared, 1))
+        return Scene(patches, kin, classes, torch.cat(shared, 1))
 
-    def _describe(self, scene: Scene, proposals: Instances) -> tuple[Tensor, Tensor]:
+    def _describe(self, scene: Scene, proposals: Instances) -> tuple[Tensor, ...]:
         """One image's (R, channels, G, G) grids, `PLACE` last, and its class logits."""
-        flat, kin, (height, _, width) = scene.patches, scene.kin, scene.shared.shape
         boxes = proposals.proposal_boxes.tensor / self.stride
+
+        def reach() -> Tensor:
+            margin = (boxes[:, 2:] - boxes[:, :2]) * (self.context - 1) / 2 + 1
+            return boxes + torch.cat([-margin, margin], 1)
+
+        def within(items: Tensor | slice, part: Part) -> tuple[Tensor, Tensor]:
+            start = boxes.new_tensor([part[1].start, part[0].start] * 2)
+            return self._grids(scene.within(part), boxes[items] - start)
+
+        return by_neighbourhood(within, reach, *scene.kin.shape[:2])
+
+    def _grids(self, scene: Scene, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        height, _, width = scene.shared.shape
+        flat, kin, classes = (maps.flatten(0, 1) for maps in scene[:3])
         rows, columns = grid_weights(boxes, height, width, self.grid, self.context)
         core = region(rows, columns, self.core)
         class_logits = self._classify(self.dropout(F.normalize((core.to(flat) @ flat).float())))
@@ -172,7 +191,7 @@ class FactorisedROIHeads(ScoringROIHeads):
             like_core, like_ring = (means.to(kin) @ kin.T).float()
             typical = (like_core * core).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6)
             belongs = (10 * (like_core - 0.8 * typical)).sigmoid()
-            same_class = class_logits[:, :-1].softmax(1) @ scene.classes
+            same_class = class_logits[:, :-1].softmax(1) @ classes.T
             own = torch.stack([3 * like_core, 3 * like_ring, 2 * belongs, 2 * same_class], 1)
             own = pool_own(own.unflatten(2, (height, width)), rows, columns)
         pooled = pool_shared(scene.shared, rows, columns)
@@ -234,7 +253,9 @@ class FactorisedROIHeads(ScoringROIHeads):
     def log_probs(self, features: dict[str, Tensor], proposals: list[Instances]) -> Tensor:
         return _joint_log_probs(self.predict(features, proposals))
 
-    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+    def refine_and_score(
+        self, features: dict[str, Tensor], proposals: list[Instances]
+    ) -> list[Scored]:
         scenes = self._scenes(features, proposals)
         for _ in range(self.refinements):
             moved = self._predict(scenes, proposals).boxes.split([len(p) for p in proposals])
@@ -242,11 +263,14 @@ class FactorisedROIHeads(ScoringROIHeads):
                 Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
                 for p, boxes in zip(proposals, moved, strict=True)
             ]
-        return proposals
+        return self._score(scenes, proposals)
 
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
+        return self._score(self._scenes(features, proposals), proposals)
+
+    def _score(self, scenes: list[Scene], proposals: list[Instances]) -> list[Scored]:
         lengths = [len(p) for p in proposals]
-        prediction = self.predict(features, proposals)
+        prediction = self._predict(scenes, proposals)
         parts = prediction.boxes.split(lengths), _joint_log_probs(prediction).exp().split(lengths)
         return [
             Scored(keep_inside(boxes, p.image_size), scores)

@@ -25,9 +25,11 @@ from .box_grids import resample
 from .pasting import paste_copies
 from .patch_net import PLACE, PatchNet
 from .precision import frozen_precision, to_precision
+from .windows import stitched
 
 Input = dict[str, Any]
 SAMPLED_PATCHES = 256  # of each image, for their principal components
+WHOLE_UP_TO = 1.25  # times the window; so little more is cheaper to see at once
 
 
 @META_ARCH_REGISTRY.register()
@@ -35,7 +37,8 @@ class FrozenRCNN(GeneralizedRCNN):
     """Takes detectron2's usual inputs, or "features" from `encode` in place of "image".
 
     Augmentation happens on the feature maps, so training is the same with either: an input's
-    "size" (height, width) and "flip" say which view of the image its boxes refer to.
+    "size" (height, width) and "flip" say which view of the image its boxes refer to, and its
+    "crop", if it has one, which part.
 
     The heads get features that are centred and of unit length, so that a dot product between two
     patches is their cosine similarity. With a `patch_net`, they also get its maps.
@@ -43,6 +46,7 @@ class FrozenRCNN(GeneralizedRCNN):
     Args:
         in_features: the backbone's outputs that the heads get.
         patch_features: those that `patch_net` gets.
+        window: the most pixels along each side that the backbone sees at once; 0 for no limit.
     """
 
     @configurable
@@ -53,10 +57,12 @@ class FrozenRCNN(GeneralizedRCNN):
         paste: float = 0,
         patch_net: PatchNet | None = None,
         patch_features: Sequence[str] = (),
+        window: int = 0,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         self.precision, self.paste = next(self.backbone.parameters()).dtype, paste
+        self.window = window
         self.backbone.requires_grad_(False).eval()
         shapes = self.backbone.output_shape()
         self.in_features, self.patch_net = in_features, patch_net
@@ -77,6 +83,9 @@ class FrozenRCNN(GeneralizedRCNN):
             "roi_heads": build_roi_heads(cfg, backbone.output_shape()),
             "in_features": sorted(set(used)),
             "paste": cfg.MODEL.FROZEN.PASTE,
+            "window": cfg.INPUT.WINDOW
+            if cfg.INPUT.MAX_SIZE_TEST > WHOLE_UP_TO * cfg.INPUT.WINDOW
+            else 0,
             "input_format": cfg.INPUT.FORMAT,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
@@ -97,8 +106,15 @@ class FrozenRCNN(GeneralizedRCNN):
         limit = torch.finfo(torch.float16).max
         return {
             name: output[0].permute(1, 2, 0).float().clamp(-limit, limit).half().contiguous()
-            for name, output in self.backbone(batch.to(self.precision)).items()
+            for name, output in self.run_backbone(batch.to(self.precision)).items()
         }
+
+    def run_backbone(self, batch: Tensor) -> dict[str, Tensor]:
+        """On one normalised (1, 3, H, W) image."""
+        if not self.window:
+            return self.backbone(batch)
+        strides = {name: shape.stride for name, shape in self.backbone.output_shape().items()}
+        return stitched(self.backbone, strides, batch, self.window)
 
     def encoding_digests(self) -> dict[str, str]:
         """For each output of `encode`, a hash of all that it depends on besides the image.
@@ -106,6 +122,7 @@ class FrozenRCNN(GeneralizedRCNN):
         It leaves out which other outputs there are, so configs that have one in common share it.
         """
         described = [repr(self.backbone), self.input_format, self.device.type]
+        described += [self.window] if self.window else []
         common = hashlib.sha256(json.dumps(described).encode())
         weights = [*self.backbone.parameters(), *self.backbone.buffers()]
         for tensor in [self.pixel_mean, self.pixel_std, *weights]:
@@ -143,6 +160,11 @@ class FrozenRCNN(GeneralizedRCNN):
     def unit_maps(self, item: Input) -> dict[str, Tensor]:
         """An input's centred, unit-length (H, W, C) maps, neither resized nor flipped."""
         maps = self._maps(item)
+        if "crop" in item:
+            edges = {
+                name: [n // stride for n in item["crop"]] for name, stride in self.strides.items()
+            }
+            maps = {name: maps[name][y0:y1, x0:x1] for name, (x0, y0, x1, y1) in edges.items()}
         return {name: self._unit(name, maps[name]) for name in self.strides}
 
     @torch.no_grad()
@@ -213,7 +235,7 @@ def _patch_net(cfg: CfgNode, backbone: Backbone, used: list[str]) -> dict[str, A
         )
     channels = sum(shapes[name].channels for name in alike)
     return {
-        "patch_net": PatchNet(channels, settings.CHANNELS, settings.HIDDEN),
+        "patch_net": PatchNet(channels, settings.CHANNELS, settings.HIDDEN, frozen_precision(cfg)),
         "patch_features": list(dict.fromkeys([used[0], *alike])),
     }
 

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .precision import products_in
+
 KIN = "kin"
 """The name of a map of unit vectors, which are alike for the patches of one object."""
 PLACE = "place"
@@ -25,8 +27,11 @@ class PatchNet(nn.Module):
 
     is_aligned: Tensor
 
-    def __init__(self, channels: int, kin: int, hidden: int) -> None:
+    def __init__(
+        self, channels: int, kin: int, hidden: int, precision: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
+        self.precision = precision
         self.linear = nn.Linear(channels, kin)
         self.hidden, self.output = nn.Linear(channels, hidden), nn.Linear(hidden, kin + 2)
         self.least_cosine = nn.Parameter(torch.tensor(0.4))  # of two patches of one object
@@ -46,10 +51,11 @@ class PatchNet(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> dict[str, Tensor]:
         """From unit-length (H, W, C) maps of one image."""
-        patches = torch.cat([*maps], 2).mul_(GAIN)
-        learned = self.output(F.gelu(self.hidden(patches)))
-        kin = F.normalize(self.linear(patches) + learned[..., :-2], dim=2)
-        return {KIN: kin, PLACE: learned[..., -2:]}
+        patches = torch.cat([part.to(self.precision) for part in maps], 2).mul_(GAIN)
+        with products_in(self.precision, patches.device):
+            learned = self.output(F.gelu(self.hidden(patches))).float()
+            kin = self.linear(patches) + learned[..., :-2]
+        return {KIN: F.normalize(kin, dim=2), PLACE: learned[..., -2:]}
 
     def losses(self, maps: Sequence[Tensor], boxes: Tensor) -> dict[str, Tensor]:
         """For one image with at least one of the (N, 4) `boxes`, in patches.

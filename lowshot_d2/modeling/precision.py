@@ -1,5 +1,7 @@
 """Which floating-point type a frozen network, and products with its features, run in."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from detectron2.config import CfgNode
 from torch import nn
@@ -21,6 +23,11 @@ def fastest_precision(device: str) -> torch.dtype:
 def frozen_precision(cfg: CfgNode) -> torch.dtype:
     chosen = cfg.MODEL.FROZEN.PRECISION
     return fastest_precision(cfg.MODEL.DEVICE) if chosen == "auto" else getattr(torch, chosen)
+
+
+def products_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[object]:
+    """Have the layers of a network that keeps float32 weights run in `dtype`."""
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 def to_precision(network: nn.Module, dtype: torch.dtype, device: str) -> nn.Module:

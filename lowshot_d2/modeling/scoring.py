@@ -33,13 +33,15 @@ class ScoringROIHeads(ROIHeads):
         """(R, K+1) differentiable log-probabilities of the proposals as they are."""
         raise NotImplementedError
 
-    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        """What the head would rather score than the generator's own proposals."""
-        return proposals
-
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         """Each proposal's refined box and test-time scores."""
         raise NotImplementedError
+
+    def refine_and_score(
+        self, features: dict[str, Tensor], proposals: list[Instances]
+    ) -> list[Scored]:
+        """`score`, for a head that may first move the proposals."""
+        return self.score(features, proposals)
 
     @property
     def test_limits(self) -> TestLimits:
@@ -86,5 +88,4 @@ def score_image(model: GeneralizedRCNN, item: Input) -> tuple[Scored, tuple[int,
     """Run a model up to its scores. Also returns the size of the frame that the boxes are in."""
     images, features = extract(model, [item])
     proposals, _ = propose(model, [item], images, features)
-    heads = model.roi_heads
-    return heads.score(features, heads.refine(features, proposals))[0], images.image_sizes[0]
+    return model.roi_heads.refine_and_score(features, proposals)[0], images.image_sizes[0]
