@@ -84,12 +84,21 @@ def test_batches_keep_the_pools_share_and_resume_at_any_step(record):
 
 
 @pytest.mark.parametrize(
-    ("side", "settings", "expected"),
-    [(5, [], 448), (4, [], 700), (1, [], 1120), (1, ["INPUT.MAX_SIZE_TEST", "300"], 300)],
+    ("image", "side", "settings", "expected"),
+    [
+        (100, 6, [], 448),  # 27 pixels at 448, and enlarging more would show nothing new
+        (100, 4, [], 700),  # to 28 pixels
+        (500, 50, [], 448),
+        (500, 40, [], 600),  # to 48 pixels
+        (2000, 24, [], 3000),  # to 36 pixels
+        (8000, 30, [], 4480),
+        (100, 1, ["INPUT.MAX_SIZE_TEST", "300"], 300),
+    ],
 )
-def test_the_input_grows_for_small_objects(side, settings, expected):
+def test_the_input_grows_for_small_objects(image, side, settings, expected):
     cfg = load_config("boxes", settings)
-    fit_input_size(cfg, boxed("a", [([0, 0, side, side], 0)] * 2, [([0, 0, 90, 90], 0)]).records)
+    records = boxed("a", [([0, 0, side, side], 0)] * 2, [([0, 0, 90, 90], 0)]).records
+    fit_input_size(cfg, [{**record, "width": image} for record in records])
     assert expected == cfg.INPUT.MAX_SIZE_TEST
 
 

@@ -8,7 +8,9 @@ from detectron2.config import CfgNode
 from ..data import Record
 from ..progress import say
 
-TOO_SMALL, ENOUGH = 21, 28  # pixels: one and a half patches, and two
+WANTED_SIDES = (28, 48)  # pixels, of a typical object: at least two patches, and no gain past this
+MOST_ZOOM = 1.5  # between those, an image is enlarged by no more than this
+LEAST_FACTOR = 1.15  # a smaller change of size is not worth features of its own
 MOST_PROPOSALS = 1000
 
 
@@ -16,16 +18,21 @@ def fit_input_size(cfg: CfgNode, boxed: list[Record]) -> None:
     """Enlarge INPUT's test sizes in place, if the typical boxed object is too small at them."""
     limits = cfg.INPUT
     is_chosen = {"INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST"} & set(cfg.OVERRIDES)
-    if is_chosen or limits.ENLARGE_UP_TO <= limits.MAX_SIZE_TEST or not boxed:
+    if is_chosen or limits.ENLARGE_UP_TO <= limits.MAX_SIZE_TEST:
         return
-    sides = [
-        np.sqrt((x1 - x0) * (y1 - y0)) * limits.MAX_SIZE_TEST / max(r["height"], r["width"])
+    objects = [
+        (math.sqrt((x1 - x0) * (y1 - y0)), max(r["height"], r["width"]))
         for r in boxed
         for x0, y0, x1, y1 in (a["bbox"] for a in r["annotations"] if not a["iscrowd"])
     ]
-    if (typical := float(np.median(sides))) >= TOO_SMALL:
+    if not objects:
         return
-    factor = min(ENOUGH / typical, limits.ENLARGE_UP_TO / limits.MAX_SIZE_TEST)
+    sides, lengths = np.array(objects).T
+    typical = float(np.median(sides * limits.MAX_SIZE_TEST / lengths))
+    wanted = float(np.clip(MOST_ZOOM * np.median(sides), *WANTED_SIDES))
+    if wanted < LEAST_FACTOR * typical:
+        return
+    factor = min(wanted / typical, limits.ENLARGE_UP_TO / limits.MAX_SIZE_TEST)
     size = round(limits.MAX_SIZE_TEST * factor)
     say(
         f"A typical object would be {typical:.0f} pixels across, so images are read at a long side "

@@ -1,5 +1,6 @@
 """Which floating-point type a frozen network, and products with its features, run in."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -32,6 +33,8 @@ def products_in(dtype: torch.dtype, device: torch.device) -> AbstractContextMana
 
 def to_precision(network: nn.Module, dtype: torch.dtype, device: str) -> nn.Module:
     """Ready `network` to run in `dtype` once it is on `device`."""
+    # oneDNN compiles a kernel for each shape, and rescaled maps have more than the 1,024 it keeps.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     if dtype == torch.bfloat16 and device == "cpu" and not cpu_has("amx_tile"):
         # Without AMX, fused attention has no fast bfloat16 kernel; plain products do.
         for module in network.modules():
