@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,7 @@ class PoolScores:
     outputs: Sequence[PoolStore]
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, list[Scored]]]:
-        return map(_unpacked, self.proposals, *self.outputs)
+        return starmap(_unpacked, zip(self.proposals, *self.outputs, strict=True))
 
     def __getitem__(self, image: int) -> tuple[np.ndarray, list[Scored]]:
         return _unpacked(*(store[image] for store in [self.proposals, *self.outputs]))
