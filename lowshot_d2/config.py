@@ -76,7 +76,8 @@ def add_lowshot_config(cfg: CfgNode) -> None:
 
     # For MODEL.META_ARCHITECTURE "FrozenRCNN".
     cfg.MODEL.FROZEN = CfgNode()
-    # "float32", "bfloat16", or "auto": bfloat16 on a CPU or GPU that has instructions for it.
+    # For the backbone, and the products of the default proposer and heads. "float32", "bfloat16",
+    # or "auto": bfloat16 on a CPU or GPU that has instructions for it.
     cfg.MODEL.FROZEN.PRECISION = "auto"
     # In training, feature maps are rescaled by a factor in this range, and stretched by up to this.
     cfg.MODEL.FROZEN.SCALE_RANGE = (0.55, 1.15)
