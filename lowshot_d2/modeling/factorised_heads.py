@@ -257,13 +257,19 @@ class FactorisedROIHeads(ScoringROIHeads):
         self, features: dict[str, Tensor], proposals: list[Instances]
     ) -> list[Scored]:
         scenes = self._scenes(features, proposals)
+        return self._score(scenes, self._refine(scenes, proposals))
+
+    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        return self._refine(self._scenes(features, proposals), proposals)
+
+    def _refine(self, scenes: list[Scene], proposals: list[Instances]) -> list[Instances]:
         for _ in range(self.refinements):
             moved = self._predict(scenes, proposals).boxes.split([len(p) for p in proposals])
             proposals = [
                 Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
                 for p, boxes in zip(proposals, moved, strict=True)
             ]
-        return self._score(scenes, proposals)
+        return proposals
 
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         return self._score(self._scenes(features, proposals), proposals)
