@@ -22,7 +22,6 @@ def main():
     parser.add_argument("--shots", type=int, default=3)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--noise", type=Path, nargs="+", help="folders, for mspld-noise")
-    parser.add_argument("--cold", action="store_true", help="an empty cache, and the report too")
     parser.add_argument("--every-model", action="store_true", help="score more than the last")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once, sharing the cores")
     parser.add_argument("--settings", nargs="+", default=[], metavar="KEY VALUE")
@@ -31,7 +30,7 @@ def main():
         Split(args.train, args.val, args.out, args.shots, seed).write(args.noise)
         for seed in args.seeds
     ]
-    options = args.jobs, args.cold, args.every_model, args.settings
+    options = args.jobs, None, args.every_model, args.settings
     with ThreadPoolExecutor(args.jobs) as pool:
         runs = {row: [pool.submit(run, s, row, *options) for s in splits] for row in args.rows}
     table = []

@@ -2,12 +2,15 @@
 
 python -m benchmarks.headline TRAINVAL TEST --aquarium DIR --bccd DIR --out DIR
 
-Every run has one core. In full, that takes most of a day on two; --finished shows what is there.
+First the main rows are timed on all the CPU's cores, one at a time, from an empty cache. Then each
+run that is scored gets one core, and the GPU if there is one. Without, that takes several days on
+two cores; --finished shows what is there.
 """
 
 import argparse
 import os
 import statistics
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from lowshot_d2.evaluation.tables import spread
 from lowshot_d2.files import read_json
 
 from .measuring import show
-from .runs import Split, read, run, stage_times
+from .runs import Split, read, read_cost, run, stage_times
 
 SEEDS = (0, 1, 2)
 VOC_ROWS = {
@@ -33,14 +36,19 @@ VOC_ROWS = {
     "boxes-3x-large": "Large: boxes only, trained long",
     "dlwl-large": "Large: tags (DLWL)",
 }
-PLOTTED = ("boxes", "boxes-3x", "mspld", "dlwl", "all-boxes")
+TIMED = ("mspld", "dlwl", "boxes-3x", "boxes")  # the first computes the features for them all
+STAGES = {
+    "Features": "Features",
+    "Training": "Training",
+    "Labelling the pool": ("Proposals", "Scoring", "Pseudo", "S_init"),
+    "The report's boxes": "Boxing",
+}
 OTHER_ROWS = {
     "boxes-3x": "Boxes only, trained long",
     "mspld": "Unlabelled pool",
     "dlwl-missing": "30% of tags missing",
     "dlwl-wrong": "20% of tags wrong",
 }
-COLD = ("mspld", 0)  # the row and seed that get an empty cache
 
 
 def finished(splits, row):
@@ -83,35 +91,44 @@ def show_others(groups):
     show(table, ["Data", "Images a class", *OTHER_ROWS.values()])
 
 
-def show_stages(split, row):
-    seconds, peak, private = read(split, row)[1]
+def time_rows(split):
+    with tempfile.TemporaryDirectory() as cache:
+        for row in TIMED:
+            run(split, row, cache=cache, settings=["MODEL.DEVICE", "cpu"], scored=False)
+
+
+def cold_stages(split, row):
+    """Seconds by kind of stage, with the features of the run's images at the first run's rate."""
+    _, count, seconds = stage_times(f"{split.folder(TIMED[0])}.log")[0]
+    boxed = len(read_json(split.folder() / "boxes.json")["images"])
     stages = stage_times(f"{split.folder(row)}.log")
-    table = [[title, f"{count:,}", taken] for title, count, taken in stages]
-    whole = f"The whole command, with a peak of {peak:.1f} GB ({private:.1f} not mapped)"
-    show([*table, [whole, "", round(seconds)]], ["Stage", "Items", "Seconds"])
+    taken = {
+        name: sum(s for title, _, s in stages if title.startswith(starts))
+        for name, starts in STAGES.items()
+    }
+    taken["Other"] = read_cost(split, row)[0] - sum(taken.values())
+    return taken | {"Features": seconds * (boxed / count if row.startswith("boxes") else 1)}
 
 
-def cold_minutes(split, row, image_seconds):
-    """A run's time, with the features of all its images charged at the cold run's rate."""
-    images = len(read_json(split.folder() / "boxes.json")["images"])
-    if not row.startswith("boxes"):
-        images += len((split.folder() / "unlabeled.txt").read_text().splitlines())
-    stages = stage_times(f"{split.folder(row)}.log")
-    apart = sum(taken for title, _, taken in stages if title in ("Features", "Boxing the pool"))
-    return (read(split, row)[1][0] - apart + images * image_seconds) / 60
+def show_times(split, rows):
+    table = []
+    for row in rows:
+        seconds, (_, *memory) = cold_stages(split, row).values(), read_cost(split, row)
+        figures = [*(s / 60 for s in [*seconds, sum(seconds)]), *memory]
+        table.append([VOC_ROWS[row], *(f"{figure:.1f}" for figure in figures)])
+    show(table, ["Minutes", *STAGES, "Other", "In all", "Peak GB", "GB not mapped"])
 
 
-def plot(splits, path):
-    row, seed = COLD
-    _, images, seconds = stage_times(f"{splits[seed].folder(row)}.log")[0]
+def plot(splits, timed, rows, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     figure, axes = plt.subplots(figsize=(7.2, 3.8), layout="constrained")
-    for row in PLOTTED:
-        if own := finished(splits, row):
-            minutes = [cold_minutes(split, row, seconds / images) for split in own]
-            axes.scatter(minutes, values(own, row), label=VOC_ROWS[row])
+    for row in rows:
+        ap50, minutes = values(splits, row), sum(cold_stages(timed, row).values()) / 60
+        axes.scatter([minutes] * len(ap50), ap50, label=VOC_ROWS[row])
+    for best in values(splits, "all-boxes")[:1]:
+        axes.axhline(best, color="grey", linestyle="--", label=VOC_ROWS["all-boxes"])
     axes.axhline(41.7, color="grey", linestyle=":", label="MSPLD's paper: 50 GPU-hours, CNNs")
-    axes.set(xlabel="Minutes of training on one core, features included", ylabel="AP50", xlim=0)
+    axes.set(xlabel="Minutes of training on two CPU cores, features included", ylabel="AP50")
     axes.set_title("VOC 2007 test, from 3 boxed images a class; a dot is a seed")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.06))
@@ -138,18 +155,21 @@ def main():
         for shots in (3, 10)
     }
 
+    timed = Split(args.trainval, args.test, args.out / "timed", 3, SEEDS[0])
+
     def run_rows(split):
         for row in VOC_ROWS if split in voc else OTHER_ROWS:
-            run(split.write(), row, os.cpu_count(), split in voc and (row, split.seed) == COLD)
+            run(split.write(), row, os.cpu_count())
 
     if not args.finished:
+        time_rows(timed.write())
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(run_rows, [*voc, *(s for splits in others.values() for s in splits)]))
     show_voc(voc)
     show_others(others)
-    if read(voc[COLD[1]], COLD[0]):
-        show_stages(voc[COLD[1]], COLD[0])
-        plot(voc, args.out / "accuracy.svg")
+    if rows := [row for row in TIMED if read_cost(timed, row)]:
+        show_times(timed, rows)
+        plot(voc, timed, rows, args.out / "accuracy.svg")
 
 
 if __name__ == "__main__":

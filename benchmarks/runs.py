@@ -42,7 +42,7 @@ ROWS = {
 }
 AS_DLWL_AT_FIRST = {"omni-weak": "omni_weak", "max-size": "max_size"}
 MISSING, WRONG = 0.3, 0.2  # shares of the tags
-FINISHED_BAR = re.compile(r"^(.+): 100%.*\| (\d+)/\d+ \[([\d:]+)<", re.MULTILINE)
+FINISHED_BAR = re.compile(r"\r([^\r\n]+): 100%[^\r]*\| (\d+)/\d+ \[([\d:]+)<[^\r]*\n")
 
 
 @dataclass(frozen=True)
@@ -86,25 +86,24 @@ def _write_noisy_tags(split, rng):
             csv.writer(file).writerows([header, *noisy])
 
 
-def run(split, row, jobs=1, cold=False, every_model=False, settings=(), name="", scored=True):
+def run(split, row, jobs=1, cache=None, every_model=False, settings=(), name="", scored=True):
     """Train and score a row, on this job's share of the cores. Gives what `read` does.
 
-    A cold run starts with an empty cache, and is the only kind that writes its report.
+    A run with a `cache` folder of its own is one to time: it writes its report, as a user's does.
     """
     name = name or row
     out = split.folder(name)
     threads = {"OMP_NUM_THREADS": str(max(os.cpu_count() // jobs, 1))}
     if not (out / "cost.json").exists():
         own = [w.format(split=split.folder(), train=split.train) for w in shlex.split(ROWS[row])]
-        own += [*settings, *([] if cold else ["ANALYSIS.REPORT", "False"])]
+        own += [*settings, *([] if cache else ["ANALYSIS.REPORT", "False"])]
         if every_model:
             own = ["--val", split.val, *own, "ANALYSIS.EVERY_MODEL", "True"]
         if row in AS_DLWL_AT_FIRST and not out.exists() and read(split, "dlwl"):
             _share_first_stages(split.folder("dlwl"), out, AS_DLWL_AT_FIRST[row])
-        cache = {"LOWSHOT_CACHE": str(out / "cache")} if cold else {}
+        folder = {"LOWSHOT_CACHE": str(cache)} if cache else {}
         with Path(f"{out}.log").open("w") as log:
-            cost = lowshot("train", "--out", out, *own, log=log, **threads, **cache)
-        shutil.rmtree(out / "cache", ignore_errors=True)
+            cost = lowshot("train", "--out", out, *own, log=log, **threads, **folder)
         (out / "cost.json").write_text(json.dumps(cost))
     if scored and not read(split, name):
         pool = ["--pool", split.train] if row == "mspld" else []
@@ -128,14 +127,19 @@ def read(split, row):
     """A finished run's scores by model, and what `monitored` gave for its training; or None."""
     out = split.folder(row)
     for name in ("results.json", "scores.json"):
-        if (out / name).exists() and (out / "cost.json").exists():
-            return [json.loads((out / file).read_text()) for file in (name, "cost.json")]
+        if (out / name).exists() and (cost := read_cost(split, row)):
+            return json.loads((out / name).read_text()), cost
     return None
+
+
+def read_cost(split, row):
+    path = split.folder(row) / "cost.json"
+    return json.loads(path.read_text()) if path.exists() else None
 
 
 def stage_times(log):
     """The title, number of items and seconds of each progress bar in a command's output."""
-    bars = FINISHED_BAR.findall(Path(log).read_text())
+    bars = FINISHED_BAR.findall(Path(log).read_bytes().decode())
     return [
         (title, int(count), sum(int(n) * 60**i for i, n in enumerate(clock.split(":")[::-1])))
         for title, count, clock in bars

@@ -2,13 +2,15 @@
 
 python -m benchmarks.stock TRAIN VAL --out DIR
 
-Both learn from the same boxed images, at the same size, on all cores. The stock model has
-detectron2's config for VOC, torchvision's ImageNet weights, and a schedule that fills the time.
-Ours starts with an empty cache, and gets twice the steps until it scores as much.
+Both learn from the same boxed images, at the same size, and are timed on all the CPU's cores. The
+stock model has detectron2's config for VOC and torchvision's ImageNet weights. A short trial finds
+how many steps fill the time; it then takes those at each of three learning rates, on a GPU if there
+is one. Ours starts with an empty cache, and gets twice the steps until it beats the best of them.
 """
 
 import argparse
 import re
+import tempfile
 from pathlib import Path
 
 import timm
@@ -18,7 +20,9 @@ from detectron2 import model_zoo
 from .measuring import show
 from .runs import Split, run, stage_times
 
-TRIAL_STEPS = 10
+TRIAL_STEPS = 20
+LEARNING_RATES = (0.001, 0.0025, 0.005)
+ON_CPU = ["MODEL.DEVICE", "cpu"]
 STOCK = {
     "SEED": 0,
     "MODEL.RESNETS.STRIDE_IN_1X1": False,  # these four suit torchvision's weights
@@ -31,7 +35,6 @@ STOCK = {
     "INPUT.MAX_SIZE_TEST": 448,
     "DATALOADER.NUM_WORKERS": 0,
     "SOLVER.IMS_PER_BATCH": 2,
-    "SOLVER.BASE_LR": 0.005,
     "SOLVER.WARMUP_ITERS": 100,
     "SOLVER.STEPS": (0.8,),
 }
@@ -55,6 +58,25 @@ def write_imagenet_weights(path):
     torch.save({"model": weights}, path)
 
 
+def stock_settings(folder):
+    write_imagenet_weights(folder / "r50.pth")
+    config = model_zoo.get_config_file("PascalVOC-Detection/faster_rcnn_R_50_FPN.yaml")
+    settings = {"--config": config, **STOCK, "MODEL.WEIGHTS": folder / "r50.pth"}
+    return [word for pair in settings.items() for word in pair]
+
+
+def measure(split, name, settings, steps, **options):
+    settings = [*settings, "SOLVER.MAX_ITER", steps, "ANALYSIS.REPORT", False]
+    return run(split, "boxes", settings=settings, name=f"{name}-{steps}", **options)
+
+
+def steps_within(seconds, split, stock):
+    trial = [*stock, *ON_CPU, "SOLVER.BASE_LR", 1e-5]
+    measure(split, "trial", trial, TRIAL_STEPS, scored=False)
+    taken = stage_times(f"{split.folder(f'trial-{TRIAL_STEPS}')}.log")[-1][2]
+    return round(seconds * TRIAL_STEPS / taken)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
@@ -62,40 +84,24 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=60)
     args = parser.parse_args()
-    split, weights = Split(args.train, args.val, args.out, 3, 0).write(), args.out / "r50.pth"
-    write_imagenet_weights(weights)
-    stock = ["--config", model_zoo.get_config_file("PascalVOC-Detection/faster_rcnn_R_50_FPN.yaml")]
-    stock += [word for pair in {**STOCK, "MODEL.WEIGHTS": weights}.items() for word in pair]
-
-    def measure(name, settings, steps, **options):
-        settings = [*settings, "SOLVER.MAX_ITER", steps, "ANALYSIS.REPORT", False]
-        return run(split, "boxes", settings=settings, name=f"{name}-{steps}", **options)
-
-    trial = [*stock, "SOLVER.WARMUP_FACTOR", 0.0, "SOLVER.BASE_LR", 1e-5]
-    measure("trial", trial, TRIAL_STEPS, scored=False)
-    step_seconds = stage_times(f"{split.folder(f'trial-{TRIAL_STEPS}')}.log")[-1][2] / TRIAL_STEPS
-    steps = round(60 * args.minutes / step_seconds)
-    theirs, (their_seconds, *_) = measure("stock", stock, steps)
-    rows = [["Faster R-CNN R50-FPN", steps, theirs["final"], their_seconds]]
+    split, stock = Split(args.train, args.val, args.out, 3, 0).write(), stock_settings(args.out)
+    allowed, rows = 60 * args.minutes, []
+    steps = steps_within(allowed, split, stock)
+    for rate in LEARNING_RATES:
+        scores, _ = measure(split, f"stock-{rate}", [*stock, "SOLVER.BASE_LR", rate], steps)
+        rows.append([f"Faster R-CNN R50-FPN, at a rate of {rate}", steps, scores["final"], allowed])
+    best = max(scores["AP50"] for _, _, scores, _ in rows)
     for steps in (20 * 2**n for n in range(7)):
-        ours, (seconds, *_) = measure("ours", [], steps, cold=True)
-        rows.append(["The default detector", steps, ours["final"], seconds])
-        if ours["final"]["AP50"] >= theirs["final"]["AP50"]:
+        with tempfile.TemporaryDirectory() as cache:
+            scores, (seconds, *_) = measure(split, "ours", ON_CPU, steps, cache=cache)
+        rows.append(["The default detector", steps, scores["final"], seconds])
+        if scores["final"]["AP50"] >= best:
             break
-    show(
-        [
-            [
-                name,
-                steps,
-                f"{s['AP50']:.1f}",
-                f"{s['AP']:.1f}",
-                f"{t:.0f}",
-                f"{their_seconds / t:.0f}×",
-            ]
-            for name, steps, s, t in rows
-        ],
-        ["Model", "Steps", "AP50", "AP", "Seconds", "Sooner"],
-    )
+    table = [
+        [name, steps, f"{s['AP50']:.1f}", f"{s['AP']:.1f}", f"{t:.0f}", f"{allowed / t:.0f}×"]
+        for name, steps, s, t in rows
+    ]
+    show(table, ["Model", "Steps", "AP50", "AP", "Seconds", "Sooner"])
 
 
 if __name__ == "__main__":
