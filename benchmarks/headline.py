@@ -2,9 +2,9 @@
 
 python -m benchmarks.headline TRAINVAL TEST --aquarium DIR --bccd DIR --out DIR
 
-First the main rows are timed on all the CPU's cores, one at a time, from an empty cache. Then each
-run that is scored gets one core, and the GPU if there is one. Without, that takes several days on
-two cores; --finished shows what is there.
+First the main rows of one seed are timed on all the CPU's cores, one at a time, from an empty
+cache. Each other run gets one core, and the GPU if there is one. Without, that takes several days
+on two cores; --finished shows what is there.
 """
 
 import argparse
@@ -119,11 +119,11 @@ def show_times(split, rows):
     show(table, ["Minutes", *STAGES, "Other", "In all", "Peak GB", "GB not mapped"])
 
 
-def plot(splits, timed, rows, path):
+def plot(splits, rows, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     figure, axes = plt.subplots(figsize=(7.2, 3.8), layout="constrained")
     for row in rows:
-        ap50, minutes = values(splits, row), sum(cold_stages(timed, row).values()) / 60
+        ap50, minutes = values(splits, row), sum(cold_stages(splits[0], row).values()) / 60
         axes.scatter([minutes] * len(ap50), ap50, label=VOC_ROWS[row])
     for best in values(splits, "all-boxes")[:1]:
         axes.axhline(best, color="grey", linestyle="--", label=VOC_ROWS["all-boxes"])
@@ -155,21 +155,20 @@ def main():
         for shots in (3, 10)
     }
 
-    timed = Split(args.trainval, args.test, args.out / "timed", 3, SEEDS[0])
 
     def run_rows(split):
         for row in VOC_ROWS if split in voc else OTHER_ROWS:
             run(split.write(), row, os.cpu_count())
 
     if not args.finished:
-        time_rows(timed.write())
+        time_rows(voc[0].write())
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(run_rows, [*voc, *(s for splits in others.values() for s in splits)]))
     show_voc(voc)
     show_others(others)
-    if rows := [row for row in TIMED if read_cost(timed, row)]:
-        show_times(timed, rows)
-        plot(voc, timed, rows, args.out / "accuracy.svg")
+    if rows := [row for row in TIMED if read_cost(voc[0], row)]:
+        show_times(voc[0], rows)
+        plot(voc, rows, args.out / "accuracy.svg")
 
 
 if __name__ == "__main__":
