@@ -1,15 +1,16 @@
-# The CPU environment that `make env` creates. detectron2 is not on PyPI; this is the build of
-# its 0.6 release. The project's own dependencies are in setup.py.
+# What `make env` starts from. It adds detectron2 itself, then the dependencies in setup.py.
 name: lowshot
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - detectron2=0.6=cpu*
-  - pytorch=2.10.*=cpu*
-  - torchvision=0.25
-  - timm=1.0
-  - numpy=2
-  - scipy=1
+  - python=3.14
   - pip
+  - pip:
+      - httpx2<2.19  # 2.19 fails every model download if HF_HUB_ETAG_TIMEOUT is very long
+      # What detectron2 imports.
+      - cloudpickle
+      - fvcore
+      - hydra-core
+      - matplotlib
+      - tensorboard

@@ -9,7 +9,7 @@ setup(
     name="lowshot-d2",
     version="0.4.0",
     description="Train object detectors from a few boxes plus tags or unlabelled images",
-    python_requires=">=3.10",
+    python_requires=">=3.12",  # conda-forge's builds of detectron2 end at 3.13
     packages=[*find_packages(include=["lowshot_d2*", "dlwl_d2*", "mspld_d2*"]), *PROJECTS],
     package_dir=PROJECTS,
     package_data={"": ["configs/*.yaml", "*.html"]},
@@ -26,7 +26,7 @@ setup(
         "scipy>=1.9",
         "tabulate",
         "timm>=1.0.15",
-        "torch>=2.6",
+        "torch>=2.6,<2.16",  # see lowshot_d2/compat.py
         "torchvision",
         "tqdm",
     ],
@@ -37,12 +37,12 @@ setup(
         "mining-gpu": ["faiss-gpu", *MINING],
         "cluster": ["dask[distributed]"],
         "dev": [
-            "hypothesis~=6.100",
-            "import-linter~=2.0",
+            "hypothesis~=6.179",
+            "import-linter~=2.18",
             "mypy~=2.5",
             "playwright",
-            "pytest~=9.0",
-            "ruff~=0.17.8",
+            "pytest~=9.2",
+            "ruff~=0.17.9",
         ],
     },
     entry_points={

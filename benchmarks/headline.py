@@ -155,7 +155,6 @@ def main():
         for shots in (3, 10)
     }
 
-
     def run_rows(split):
         for row in VOC_ROWS if split in voc else OTHER_ROWS:
             run(split.write(), row, os.cpu_count())

@@ -11,11 +11,11 @@ is one. Ours starts with an empty cache, and gets twice the steps until it beats
 import argparse
 import re
 import tempfile
+from importlib.resources import files
 from pathlib import Path
 
 import timm
 import torch
-from detectron2 import model_zoo
 
 from .measuring import show
 from .runs import Split, run, stage_times
@@ -60,7 +60,7 @@ def write_imagenet_weights(path):
 
 def stock_settings(folder):
     write_imagenet_weights(folder / "r50.pth")
-    config = model_zoo.get_config_file("PascalVOC-Detection/faster_rcnn_R_50_FPN.yaml")
+    config = files("detectron2") / "model_zoo/configs/PascalVOC-Detection/faster_rcnn_R_50_FPN.yaml"
     settings = {"--config": config, **STOCK, "MODEL.WEIGHTS": folder / "r50.pth"}
     return [word for pair in settings.items() for word in pair]
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from detectron2.structures import ImageList
 from torch import Tensor
 
 from lowshot_d2.structures import Tags
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Part:
         """The factor that makes a mean over this part a term of the mean over the batch."""
         return len(self.positions) / self.batch_size
 
-    def of(self, items: Sequence[Item]) -> list[Item]:
+    def of[Item](self, items: Sequence[Item]) -> list[Item]:
         return [items[i] for i in self.positions]
 
     def rows(self, batch: Tensor) -> Tensor:

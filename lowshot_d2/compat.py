@@ -5,9 +5,13 @@ Its VOC reader and train loader, and the evaluator of lvis 0.5.3, use ``np.int``
 back changes no result.
 
 The iopath that it pins logs a traceback from its own unused telemetry on the first file opened.
+
+It and fvcore call ``torch.jit.script`` as they are imported. PyTorch warns of that, and from 2.16
+on has no such function, so setup.py asks for an earlier one.
 """
 
 import logging
+import warnings
 
 from .errors import require_detectron2
 
@@ -19,6 +23,7 @@ for _builtin in (int, float, str):
     vars(np).setdefault(_builtin.__name__, _builtin)
 
 logging.getLogger("iopath.common.file_io").setLevel(logging.CRITICAL)
+warnings.filterwarnings("ignore", "`torch.jit.script` is")
 
 NEWER_KEYS = {
     "DATALOADER.REPEAT_SQRT": True,

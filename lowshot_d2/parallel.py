@@ -3,20 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from detectron2.utils import comm
 
 from .progress import progress
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 MOST_WORKERS = 4  # each holds one image's activations
 
 
-def map_images(
+def map_images[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], title: str, unit: str = "image"
 ) -> Iterator[Result]:
     """Apply `function` without gradients, in order, with a progress bar and bounded look-ahead.
@@ -40,7 +36,7 @@ def map_images(
         torch.set_num_threads(threads)
 
 
-def map_images_on_all_ranks(
+def map_images_on_all_ranks[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], title: str, unit: str = "image"
 ) -> list[Result]:
     """`map_images` with the items shared out between the ranks. Each rank gets every result."""

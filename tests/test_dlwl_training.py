@@ -1,8 +1,10 @@
+from importlib.resources import files
+
 import numpy as np
 import pytest
 import torch
-from detectron2 import model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
@@ -82,7 +84,8 @@ def test_the_papers_recipe_trains_weights_for_detectron2s_stock_model(drawn, tmp
     run, schedule = tmp_path / "run", ["SOLVER.MAX_ITER", "3", "SOLVER.IMS_PER_BATCH", "2"]
     data = ["--boxes", drawn / "boxes.json", "--tags", drawn / "tags.csv"]
     lowshot("train", *data, "--config", "dlwl_R_50_FPN", "--out", run, *SMALL_R50, *schedule)
-    cfg = model_zoo.get_config("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml")
+    cfg, zoo = get_cfg(), files("detectron2") / "model_zoo" / "configs"
+    cfg.merge_from_file(str(zoo / "COCO-Detection" / "faster_rcnn_R_50_FPN_1x.yaml"))
     cfg.merge_from_list([*SMALL_R50, "MODEL.ROI_HEADS.NUM_CLASSES", 5])
     stock = build_model(cfg).eval()
     assert stock.state_dict().keys() == final_weights(run).keys()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +39,8 @@ class Embedder:
 
     def __call__(self, images: Iterable[Image.Image | None]) -> np.ndarray:
         """(N, D) float32 for SIDE x SIDE RGB images; zeros in place of None."""
-        parts, remaining = [np.zeros((0, self.width), np.float32)], iter(images)
-        while batch := list(islice(remaining, self.batch)):
+        parts = [np.zeros((0, self.width), np.float32)]
+        for batch in batched(images, self.batch):
             parts.append(np.zeros((len(batch), self.width), np.float32))
             if present := [image for image in batch if image]:
                 parts[-1][[bool(image) for image in batch]] = self._forward(present)

@@ -4,7 +4,7 @@ import heapq
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,7 @@ def run(work: Workspace) -> dict[str, int]:
     def take_in(rows: Iterator[Row]) -> None:
         nonlocal absent
         batches = batched_by_key(rows, itemgetter("key"), settings.shard_size)
-        while group := list(islice(batches, JOIN_ROWS // settings.shard_size + 1)):
+        for group in batched(batches, JOIN_ROWS // settings.shard_size + 1):
             for batch in group:
                 name = (
                     f"{fingerprint([[row[c] for c in pool.IMAGE.names] for row in batch])}.parquet"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -66,7 +66,7 @@ def scan(
         distinct, position = np.unique(row, return_inverse=True)
         return rows.take(distinct), position, which
 
-    def matches(group: list[tuple[pa.Table, np.ndarray, np.ndarray]]) -> pa.Table:
+    def matches(group: tuple[tuple[pa.Table, np.ndarray, np.ndarray], ...]) -> pa.Table:
         """A row for each photo and class, with the first tag that names the class."""
         tables, positions, found = zip(*group, strict=True)
         starts = np.cumsum([0, *map(len, tables[:-1])])
@@ -84,8 +84,7 @@ def scan(
         return photos.add_column(3, "tag", tags.take(which[own]))
 
     blocks = map(hits, metadata.read_part(part, skipped, sharers))
-    groups = iter(lambda: list(islice(blocks, BLOCKS_IN_A_GROUP)), [])
-    write_table(out, map(matches, groups), SCHEMA)
+    write_table(out, map(matches, batched(blocks, BLOCKS_IN_A_GROUP)), SCHEMA)
     return skipped
 
 

@@ -10,14 +10,11 @@ from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, Th
 from contextlib import contextmanager
 from importlib import import_module
 from signal import SIG_IGN, SIGINT, signal
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from lowshot_d2.errors import InputError
 from lowshot_d2.memory import keep_freed_memory
-
-Item = TypeVar("Item")
 
 
 def cores() -> int:
@@ -25,7 +22,7 @@ def cores() -> int:
 
 
 @contextmanager
-def read_ahead(items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
+def read_ahead[Item](items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
     """The same items, none of which may be None, while a thread gets the next `depth` ready."""
 
     def in_order() -> Iterator[Item]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zlib import crc32
 
 import pyarrow as pa
@@ -19,7 +19,6 @@ from lowshot_d2.progress import progress
 
 from .settings import Settings
 
-Item = TypeVar("Item")
 Skipped = list[tuple[str, str]]
 """The reason why each row or image was skipped, and its name."""
 
@@ -55,7 +54,7 @@ class Workspace:
     def table(self, stage: str) -> Path:
         return self.path / f"{stage}.parquet"
 
-    def perform(self, stage: str, work: Callable[["Workspace"], Item]) -> Item:
+    def perform[Item](self, stage: str, work: Callable[["Workspace"], Item]) -> Item:
         """Run a stage, and list what it skips in ``skipped/STAGE.jsonl``."""
         self.skipped = Counter()
         with atomic_write(self.path / "skipped" / f"{stage}.jsonl") as file:
@@ -120,7 +119,7 @@ def stamp(path: str | Path) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
-def batched_by_key(
+def batched_by_key[Item](
     items: Iterable[Item], key: Callable[[Item], str], size: int
 ) -> Iterator[list[Item]]:
     """Batches of about `size`. Keys decide where they end, so one more item changes one batch."""

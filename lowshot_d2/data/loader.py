@@ -6,6 +6,7 @@ undisturbed one would have.
 
 import itertools
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,11 +46,13 @@ def build_train_loader(
 ) -> DataLoader:
     """An endless loader of this rank's batches, from step `start` on."""
     records = [*boxed, *pool]
-    seed = max(cfg.SEED, 0)
+    seed, workers = max(cfg.SEED, 0), cfg.DATALOADER.NUM_WORKERS
     return DataLoader(
         _Inputs(records, mapper, seed, comm.get_rank()),
         batch_sampler=itertools.islice(_batches(cfg, records, len(boxed), seed), start, None),
-        num_workers=cfg.DATALOADER.NUM_WORKERS,
+        num_workers=workers,
+        # Python's default would import PyTorch and copy the records in each worker, at each stage.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         collate_fn=list,
     )
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
-from typing import TypeVar
 
 import numpy as np
 
 from ..data import Record
 from ..structures import Detections
-
-Item = TypeVar("Item")
 
 FAINT = 0.05  # lower scores say nothing about an image
 
@@ -46,7 +43,7 @@ def doubts(record: Record, found: Detections, threshold: float) -> dict[int, flo
     return doubt
 
 
-def in_turns(groups: Iterable[Sequence[Item]]) -> Iterable[Item]:
+def in_turns[Item](groups: Iterable[Sequence[Item]]) -> Iterable[Item]:
     """The first of each group, then the second of each, and so on."""
     return (item for item in chain.from_iterable(zip_longest(*groups)) if item is not None)
 
