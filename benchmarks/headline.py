@@ -119,12 +119,13 @@ def show_times(split, rows):
     show(table, ["Minutes", *STAGES, "Other", "In all", "Peak GB", "GB not mapped"])
 
 
-def plot(splits, rows, path):
+def plot(splits, minutes, path):
+    """`minutes` holds the time of each row to draw."""
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     figure, axes = plt.subplots(figsize=(7.2, 3.8), layout="constrained")
-    for row in rows:
-        ap50, minutes = values(splits, row), sum(cold_stages(splits[0], row).values()) / 60
-        axes.scatter([minutes] * len(ap50), ap50, label=VOC_ROWS[row])
+    for row, taken in minutes.items():
+        ap50 = values(splits, row)
+        axes.scatter([taken] * len(ap50), ap50, label=VOC_ROWS[row])
     for best in values(splits, "all-boxes")[:1]:
         axes.axhline(best, color="grey", linestyle="--", label=VOC_ROWS["all-boxes"])
     axes.axhline(41.7, color="grey", linestyle=":", label="MSPLD's paper: 50 GPU-hours, CNNs")
@@ -167,7 +168,8 @@ def main():
     show_others(others)
     if rows := [row for row in TIMED if read_cost(voc[0], row)]:
         show_times(voc[0], rows)
-        plot(voc, rows, args.out / "accuracy.svg")
+        minutes = {row: sum(cold_stages(voc[0], row).values()) / 60 for row in rows}
+        plot(voc, minutes, args.out / "accuracy.svg")
 
 
 if __name__ == "__main__":

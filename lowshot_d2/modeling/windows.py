@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -44,9 +45,10 @@ def _spans(length: int, window: int, device: torch.device) -> Tensor:
     """(windows, side) positions: the fewest windows that cover `length`, at their shortest."""
     overlap = math.ceil(OVERLAP * window)
     advance = max(window - overlap, 1)
-    count = torch.sym_max((length - overlap + advance - 1) // advance, 1)
+    count: Any = torch.sym_max((length - overlap + advance - 1) // advance, 1)
     side = (length + (count - 1) * (overlap + 1)) // count
-    starts = torch.arange(count, device=device) * (length - side) // torch.sym_max(count - 1, 1)
+    gaps: Any = torch.sym_max(count - 1, 1)  # both are symbolic in an export
+    starts = torch.arange(count, device=device) * (length - side) // gaps
     return starts[:, None] + torch.arange(side, device=device)
 
 
