@@ -11,7 +11,7 @@ demo: env
 	"$(BIN)/lowshot" demo
 
 test: env
-	"$(BIN)/python" -m pytest
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: env
 	"$(BIN)/ruff" check .

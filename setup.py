@@ -42,6 +42,7 @@ setup(
             "mypy~=2.5",
             "playwright",
             "pytest~=9.2",
+            "pytest-xdist",
             "ruff~=0.17.9",
         ],
     },
