@@ -132,7 +132,7 @@ def plot(splits, minutes, path):
     axes.set(xlabel="Minutes of training on two CPU cores, features included", ylabel="AP50")
     axes.set_title("VOC 2007 test, from 3 boxed images a class; a dot is a seed")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.06))
+    axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.06))
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
