@@ -3,7 +3,7 @@
 Everything that goes in or out is on the host, in the pixels of the original image.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torchvision.ops import nms
 from lowshot_d2.data import Record
 from lowshot_d2.data.mapper import as_proposals, from_view
 from lowshot_d2.engine.detector import Detector
-from lowshot_d2.modeling.frozen_rcnn import extract
+from lowshot_d2.modeling.frozen_rcnn import FrozenRCNN, Input, extract
 from lowshot_d2.modeling.scoring import score_image
 from lowshot_d2.structures import Scored
 
@@ -51,8 +51,7 @@ def score_proposals(
 ) -> list[Scored]:
     """F(I, B(I)) of Eq. 3 for a batch of images, averaged with their mirror images if asked."""
     views = []
-    for flip in [False, True][: 1 + mirror]:
-        inputs = [detector.mapper.for_test(record, flip) for record in records]
+    for flip, inputs in _views(detector, records, [False, True][: 1 + mirror]):
         images, features = extract(detector.model, inputs)
         frames = [(r, size, flip) for r, size in zip(records, images.image_sizes, strict=True)]
         moved = [
@@ -64,3 +63,14 @@ def score_proposals(
             [Scored(from_view(s.boxes, *frame).cpu(), s.scores.cpu()) for s, frame in scored]
         )
     return [fuse(outputs) for outputs in zip(*views, strict=True)]
+
+
+def _views(
+    detector: Detector, records: Sequence[Record], flips: Sequence[bool]
+) -> Iterator[tuple[bool, list[Input]]]:
+    model, for_test = detector.model, detector.mapper.for_test
+    if not isinstance(model, FrozenRCNN):
+        return ((flip, [for_test(record, flip) for record in records]) for flip in flips)
+    # It mirrors its maps and not the pixels, so the views share them.
+    inputs = [item | {"head_maps": model.head_maps(item)} for item in map(for_test, records)]
+    return ((flip, [item | {"flip": flip} for item in inputs]) for flip in flips)

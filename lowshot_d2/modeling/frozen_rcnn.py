@@ -169,7 +169,12 @@ class FrozenRCNN(GeneralizedRCNN):
 
     @torch.no_grad()
     def head_maps(self, item: Input) -> dict[str, Tensor]:
-        """Those of `unit_maps` that the heads get, and the patch network's."""
+        """Those of `unit_maps` that the heads get, and the patch network's.
+
+        An input that is used more than once may carry them, under this name.
+        """
+        if "head_maps" in item:
+            return item["head_maps"]
         maps = self.unit_maps(item)
         learned = self.patch_net(list(maps.values())) if self.patch_net else {}
         return learned | {name: maps[name] for name in self.in_features}
