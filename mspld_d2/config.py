@@ -31,7 +31,7 @@ def add_mspld_config(cfg: CfgNode) -> None:
     # Pseudo boxes are F* after NMS and a threshold.
     cfg.MSPLD.NMS_IOU = 0.3
     cfg.MSPLD.MIN_SCORE = 0.2
-    cfg.MSPLD.USE_TAGS = True  # on a tagged image, keep only boxes of its tags
+    cfg.MSPLD.USE_TAGS = True  # on an image with complete tags, keep only boxes of those
     # The priors Psi_y and Psi_v.
     cfg.MSPLD.PRIOR = CfgNode()
     cfg.MSPLD.PRIOR.ENABLED = True

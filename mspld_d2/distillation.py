@@ -12,12 +12,12 @@ from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss
 
-from lowshot_d2.data import Mapper, Record
-from lowshot_d2.data.mapper import as_proposals, to_view
+from lowshot_d2.data import Record
+from lowshot_d2.data.mapper import Mapper, as_proposals, to_view
 from lowshot_d2.modeling.frozen_rcnn import Input, extract
 from lowshot_d2.structures import Scored
 
-from .fusion import best_class_boxes, fuse
+from .fusion import best_class_boxes, fuse, has_all_tags
 from .pool_store import PoolScores
 
 SCORE_WEIGHT = 6.0  # beside the boxed images' losses; most proposals are plain background
@@ -47,7 +47,7 @@ class TaughtMapper(Mapper):
 
 def within_tags(fused: Scored, record: Record) -> Scored:
     """Move to the background the scores of the classes that an image's tags rule out."""
-    if "pos_category_ids" not in record or record.get("not_exhaustive"):
+    if not has_all_tags(record):
         return fused
     classes = torch.zeros_like(fused.scores[:, :-1])
     classes[:, record["pos_category_ids"]] = fused.scores[:, record["pos_category_ids"]]

@@ -10,7 +10,7 @@ from lowshot_d2.data import Record
 from lowshot_d2.structures import Detections, Scored, class_thresholds, without_nested
 
 from . import curriculum, selection
-from .fusion import fuse
+from .fusion import fuse, has_all_tags
 
 
 @dataclass
@@ -104,7 +104,7 @@ class Teacher:
         scores = fused.scores.numpy() * (boxes[:, 2:] > boxes[:, :2]).all(1, keepdims=True)
         found = curriculum.pseudo_boxes(boxes, scores, settings.MIN_SCORE, settings.NMS_IOU)
         found = curriculum.vote(found, boxes, scores)
-        if settings.USE_TAGS and "pos_category_ids" in record:
+        if settings.USE_TAGS and has_all_tags(record):
             found = found.take(np.isin(found.classes, record["pos_category_ids"]))
         if prior.ENABLED:
             found = curriculum.without_small(found, prior.MIN_SIDE)

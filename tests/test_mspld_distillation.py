@@ -6,6 +6,7 @@ import torch
 
 from lowshot_d2.config import load_config
 from lowshot_d2.data import Mapper, check_images, load_boxes
+from lowshot_d2.data.mapper import as_proposals
 from lowshot_d2.engine.detector import load_detector
 from lowshot_d2.structures import Scored
 from mspld_d2.committee import score_proposals, shared_proposals
@@ -17,6 +18,7 @@ from mspld_d2.distillation import (
     within_tags,
 )
 from mspld_d2.pool_store import PoolStore
+from mspld_d2.teaching import Teacher
 
 
 def scored(boxes, scores):
@@ -47,6 +49,29 @@ def test_complete_tags_rule_the_other_classes_out():
     assert within_tags(fused, tagged).scores.tolist() == [[0.25, 0, 0.75]]
     for record in ({}, {**tagged, "not_exhaustive": True}):
         assert within_tags(fused, record).scores.tolist() == [[0.25, 0.5, 0.25]]
+
+
+@pytest.mark.parametrize(("not_exhaustive", "classes"), [(False, [0]), (True, [1, 0])])
+def test_only_complete_tags_remove_pseudo_boxes(record, not_exhaustive, classes):
+    fused = scored([[0, 0, 40, 40], [50, 50, 90, 90]], [[0.6, 0, 0.4], [0, 0.9, 0.1]])
+    tagged = {**record, "pos_category_ids": [0], "not_exhaustive": not_exhaustive}
+    found = Teacher(load_config("mspld").MSPLD, [], 2).candidates(tagged, fused)
+    assert found.classes.tolist() == classes
+
+
+def test_a_mirrored_view_shares_its_maps_and_scores_as_one_made_alone(tiny_run, record):
+    detector = load_detector(tiny_run, ["MODEL.FROZEN.PRECISION", "float32"])
+    model, proposals, alone = detector.model, shared_proposals([detector], record, 8), []
+    for flip in (False, True):
+        images, features = model.extract([detector.mapper.for_test(record, flip)])
+        moved = as_proposals(proposals, record, images.image_sizes[0], flip)
+        alone.append(model.roi_heads.score(features, [moved])[0].scores)
+    calls = []
+    model.patch_net.register_forward_hook(lambda *_: calls.append(1))
+    (both,) = score_proposals(detector, [record], [proposals], mirror=True)
+    assert len(calls) == 1
+    assert not torch.equal(*alone)
+    torch.testing.assert_close(both.scores, sum(alone) / 2)
 
 
 def test_the_teachers_boxes_follow_the_flip_and_the_resize(record):
