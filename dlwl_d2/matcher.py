@@ -15,7 +15,7 @@ from detectron2.utils.registry import Registry
 from torch import Tensor
 
 from lowshot_d2.boxes import pairwise_iou
-from lowshot_d2.config import require_choice
+from lowshot_d2.errors import require_choice
 from lowshot_d2.structures import Tags
 
 from .assignment import assign_labels

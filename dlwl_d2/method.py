@@ -4,12 +4,12 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY, ROI_HEADS_REGISTRY
 
-from lowshot_d2.config import require_choice, with_overrides
+from lowshot_d2.config import with_overrides
 from lowshot_d2.data import Record
 from lowshot_d2.data.coco import with_detections
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job, compute_once
-from lowshot_d2.errors import InputError
+from lowshot_d2.errors import InputError, require_choice
 from lowshot_d2.methods import Method, project_configs
 from lowshot_d2.modeling import FactorisedROIHeads
 from lowshot_d2.structures import Detections, without_nested

@@ -10,7 +10,7 @@ from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
-from lowshot_d2.config import require_choice
+from lowshot_d2.errors import require_choice
 from lowshot_d2.modeling import FactorisedROIHeads, ScoringROIHeads, StandardScoringROIHeads
 from lowshot_d2.structures import Tags
 

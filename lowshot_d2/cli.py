@@ -4,6 +4,7 @@ import argparse
 import ast
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -125,6 +126,4 @@ def main(argv: Sequence[str] | None = None) -> None:
             return
         arguments = build_parser().parse_args(words)
         require_detectron2()
-        from .commands import COMMANDS
-
-        COMMANDS[arguments.command](arguments)
+        import_module(f"lowshot_d2.commands.{arguments.command}").run(arguments)

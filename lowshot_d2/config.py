@@ -222,8 +222,3 @@ def flatten(cfg: CfgNode) -> dict[str, Any]:
 def cache_root(cfg: CfgNode) -> Path:
     chosen = cfg.FEATURE_CACHE.DIR or os.environ.get("LOWSHOT_CACHE")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lowshot")
-
-
-def require_choice(key: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise InputError(f"{key} cannot be {value!r}. Choose from {list(choices)}.")

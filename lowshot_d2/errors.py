@@ -16,6 +16,11 @@ def listing(items: Sequence[object], most: int = 10) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
+def require_choice(key: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{key} cannot be {value!r}. Choose from {list(choices)}.")
+
+
 def require_detectron2() -> None:
     if find_spec("detectron2") is None:
         raise ModuleNotFoundError(

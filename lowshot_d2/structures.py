@@ -1,14 +1,18 @@
 """Targets and predictions that detectron2's `Instances` cannot hold."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from detectron2.structures import Instances
-from torch import Tensor
 
 from .boxes import areas, pairwise_intersection
+
+if TYPE_CHECKING:  # reading and scoring files needs no PyTorch
+    from detectron2.structures import Instances
+    from torch import Tensor
 
 UNSURE = -1
 """The class of a target box that may or may not be an object. detectron2's sampler skips it."""
@@ -37,7 +41,7 @@ class Tags:
     exhaustive: bool = True
     """Whether the image shows no class but these."""
 
-    def to(self, device: object) -> "Tags":
+    def to(self, device: object) -> Tags:
         return self
 
 
@@ -59,11 +63,11 @@ class Detections(NamedTuple):
     classes: np.ndarray
 
     @staticmethod
-    def of(instances: Instances) -> "Detections":
+    def of(instances: Instances) -> Detections:
         fields = instances.pred_boxes.tensor, instances.scores, instances.pred_classes
         return Detections(*(values.cpu().numpy().copy() for values in fields))
 
-    def take(self, index: np.ndarray) -> "Detections":
+    def take(self, index: np.ndarray) -> Detections:
         return Detections(*(values[index] for values in self))
 
 

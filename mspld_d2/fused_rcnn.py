@@ -8,9 +8,9 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from detectron2.structures import Instances
 from torch import nn
 
-from lowshot_d2.config import require_choice
 from lowshot_d2.data import Record
 from lowshot_d2.engine.detector import Detector
+from lowshot_d2.errors import require_choice
 from lowshot_d2.structures import Scored
 
 from .committee import score_proposals, shared_proposals

@@ -3,10 +3,10 @@
 from detectron2.config import CfgNode
 from detectron2.modeling import ROI_HEADS_REGISTRY
 
-from lowshot_d2.config import require_choice
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.engine.job import Job
 from lowshot_d2.engine.pipeline import check_config
+from lowshot_d2.errors import require_choice
 from lowshot_d2.methods import Method, project_configs
 from lowshot_d2.modeling import ScoringROIHeads
 

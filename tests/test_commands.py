@@ -19,6 +19,19 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
+def test_commands_that_run_no_model_do_not_load_torch(drawn, tiny_run, tmp_path):
+    run, val, found = shutil.copytree(tiny_run, tmp_path / "run"), drawn / "val.json", "found.json"
+    lowshot("predict", run, val, "--out", tmp_path / found)
+    code = "import sys, lowshot_d2.cli as c; sys.modules['torch'] = None; c.main()"
+    for words, said in [
+        (["split", val, "--shots", "1", "--out", "few"], "unlabeled.txt"),
+        (["eval", val, found], "AP50"),
+        (["report", run], "report.html"),
+    ]:
+        command = [sys.executable, "-c", code, *words]
+        assert said in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
 def test_without_detectron2_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(SystemExit, match="conda install -c conda-forge detectron2"):

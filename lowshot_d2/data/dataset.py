@@ -19,8 +19,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from detectron2.structures import BoxMode
-
 from ..classes import ClassIndex
 from ..errors import InputError, listing
 
@@ -117,7 +115,7 @@ def new_annotation(
 ) -> dict[str, Any]:
     return {
         "bbox": [float(v) for v in xyxy],
-        "bbox_mode": BoxMode.XYXY_ABS,
+        "bbox_mode": 0,  # BoxMode.XYXY_ABS, an IntEnum that would load PyTorch
         "category_id": category,
         "iscrowd": int(iscrowd),
         "difficult": int(difficult),

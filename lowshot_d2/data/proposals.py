@@ -9,8 +9,8 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..config import cache_root, require_choice
-from ..errors import InputError, listing
+from ..config import cache_root
+from ..errors import InputError, listing, require_choice
 from ..files import atomic_write
 from ..parallel import map_images_on_all_ranks
 from .dataset import Record

@@ -1,17 +1,15 @@
 """The three kinds of input, each given as a path or as a name in detectron2's catalogs."""
 
 import glob
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-
-from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.structures import BoxMode
 
 from ..errors import InputError, listing
 from ..files import read_text
 from .builtin import resolved
 from .coco import read_coco
-from .dataset import Dataset, Record, clean_boxes, new_annotation, new_record, set_tags
+from .dataset import Dataset, new_record
 from .images import images_under, is_image, locate
 from .tags import read_tag_csv, read_tag_folder
 from .voc import is_voc_folder, is_voc_list, read_voc
@@ -26,8 +24,8 @@ def load_boxes(source: Source, images: Path | None = None, split: str = "train")
     Args:
         split: "train" or "val", for a ``data.yaml``, which names both.
     """
-    if (source := resolved(source)) in DatasetCatalog:
-        return _from_catalog(str(source), "annotations")
+    if named := _from_catalog(source := resolved(source), "annotations"):
+        return named
     path = _existing(source)
     if path.suffix.lower() == ".json":
         return _not_empty(read_coco(path, images))
@@ -47,8 +45,8 @@ def load_tags(
     source: Source, classes: Sequence[str] | None = None, images: Path | None = None
 ) -> Dataset:
     """TAGS: a CSV file, a folder of class folders, or COCO JSON with ``pos_category_ids``."""
-    if (source := resolved(source)) in DatasetCatalog:
-        dataset = _from_catalog(str(source), "pos_category_ids")
+    if named := _from_catalog(source := resolved(source), "pos_category_ids"):
+        dataset = named
     elif (path := _existing(source)).is_dir():
         dataset = read_tag_folder(path, classes)
     elif path.suffix.lower() == ".json":
@@ -60,8 +58,8 @@ def load_tags(
 
 def load_images(source: Source, images: Path | None = None, split: str = "train") -> Dataset:
     """IMAGES: an image, a folder, a glob, a text list of paths, or DATA without its labels."""
-    if (source := resolved(source)) in DatasetCatalog:
-        return _from_catalog(str(source), None)
+    if named := _from_catalog(source := resolved(source), None):
+        return named
     path = Path(source).expanduser()
     if not path.exists() and glob.has_magic(str(path)):
         matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
@@ -83,15 +81,6 @@ def load_images(source: Source, images: Path | None = None, split: str = "train"
     return _not_empty(Dataset(str(source), records))
 
 
-def register(name: str, dataset: Dataset) -> None:
-    """Put data into detectron2's catalogs, as in ``register("pool", load_tags("tags.csv"))``."""
-    DatasetCatalog.register(name, lambda: dataset.records)
-    metadata = MetadataCatalog.get(name).set(thing_classes=dataset.classes, metric=dataset.metric)
-    if dataset.category_ids:
-        ids = {category_id: i for i, category_id in enumerate(dataset.category_ids)}
-        metadata.set(thing_dataset_id_to_contiguous_id=ids)
-
-
 def _existing(source: Source) -> Path:
     path = Path(source).expanduser()
     if not path.exists():
@@ -105,40 +94,11 @@ def _not_empty(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _from_catalog(name: str, labels: str | None) -> Dataset:
-    entries, metadata = DatasetCatalog.get(name), MetadataCatalog.get(name)
-    ids = metadata.get("thing_dataset_id_to_contiguous_id", {})
-    voc_metric = {2007: "voc07", 2012: "voc12"}.get(metadata.get("year"), "coco")
-    dataset = Dataset(
-        name,
-        [],
-        list(metadata.get("thing_classes", [])),
-        sorted(ids, key=ids.get),
-        metadata.get("metric", voc_metric),
-    )
-    if labels == "annotations" and metadata.get("evaluator_type") == "pascal_voc":
-        # detectron2's own VOC records lose the `difficult` flag, which the metric needs.
-        listed = Path(metadata.dirname, "ImageSets", "Main", f"{metadata.split}.txt")
-        return read_voc(listed).with_classes(dataset.classes)
-    for number, entry in enumerate(entries, 1):
-        size = entry.get("height", 0), entry.get("width", 0)
-        record = new_record(
-            Path(entry["file_name"]).absolute(), entry.get("image_id", number), *size
-        )
-        if labels and labels not in entry:
-            raise InputError(f"Data set {name!r}, record {number}: {labels!r} is missing. Add it.")
-        if labels == "annotations":
-            record["annotations"] = [_catalog_annotation(a) for a in entry["annotations"]]
-            clean_boxes(record, dataset.notes)
-        elif labels:
-            counts = entry.get("pos_counts") or [0] * len(entry[labels])
-            set_tags(record, dict(zip(entry[labels], counts, strict=True)))
-        dataset.records.append(record)
-    return _not_empty(dataset)
+def _from_catalog(source: Source, labels: str | None) -> Dataset | None:
+    # Loading the catalogs loads PyTorch. Until then, no program can have added a name to them.
+    if "detectron2.data" not in sys.modules and Path(source).expanduser().exists():
+        return None
+    from .catalog import is_registered, read_catalog
 
-
-def _catalog_annotation(entry: Record) -> Record:
-    box = BoxMode.convert(list(entry["bbox"]), entry["bbox_mode"], BoxMode.XYXY_ABS)
-    flags = entry.get("iscrowd", False), entry.get("difficult", False)
-    area = {"area": entry["area"]} if "area" in entry else {}
-    return {**new_annotation(box, entry["category_id"], *flags), **area}
+    is_name = isinstance(source, str) and is_registered(source)
+    return _not_empty(read_catalog(str(source), labels)) if is_name else None

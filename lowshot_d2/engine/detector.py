@@ -8,9 +8,9 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, build_model
 
 from ..config import with_overrides
-from ..data import Mapper, Record
+from ..data import Record
 from ..data.feature_cache import FeatureCache
-from ..data.mapper import FeatureReader
+from ..data.mapper import FeatureReader, Mapper
 from ..data.proposals import ProposalStore
 from ..errors import InputError, listing
 from ..modeling import FrozenRCNN

@@ -13,8 +13,9 @@ from detectron2.modeling import build_backbone, build_model
 from detectron2.utils import comm
 from torch import nn
 
-from ..data import Mapper, Record
+from ..data import Record
 from ..data.feature_cache import FeatureCache
+from ..data.mapper import Mapper
 from ..errors import InputError
 from ..evaluation import evaluate
 from ..evaluation.tables import Scores

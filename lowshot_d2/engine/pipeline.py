@@ -17,9 +17,8 @@ from detectron2.modeling import (
 from detectron2.utils import comm
 
 from ..classes import ClassIndex
-from ..config import require_choice
 from ..data import load_boxes
-from ..errors import InputError
+from ..errors import InputError, require_choice
 from ..evaluation import METRICS, evaluate
 from ..evaluation.tables import Scores
 from ..files import exclusive

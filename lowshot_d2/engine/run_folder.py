@@ -1,11 +1,10 @@
 """A run's folder. docs/run-folder.md describes what is in it."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from detectron2.config import CfgNode
-
-from ..config import flatten, load_config
 from ..errors import InputError, listing
 from ..files import (
     FORMAT_VERSION,
@@ -15,7 +14,11 @@ from ..files import (
     write_json,
     write_text,
 )
-from .training_data import TrainingData
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+    from .training_data import TrainingData
 
 DEFAULT_THRESHOLD = 0.3  # for a run without validation data
 
@@ -55,6 +58,8 @@ class RunFolder:
         return manifest
 
     def read_config(self, overrides: list[str] | None = None) -> CfgNode:
+        from ..config import load_config  # it loads PyTorch, which the other files do not need
+
         return load_config(self.config, overrides or [])
 
     def read_threshold(self) -> float:
@@ -100,6 +105,8 @@ class RunFolder:
         write_text(self.config, cfg.dump())
 
     def _require_same(self, cfg: CfgNode, data: TrainingData, digests: dict[str, str]) -> None:
+        from ..config import flatten
+
         changes = [
             f"the {part}" for part, digest in data.digests().items() if digests[part] != digest
         ]

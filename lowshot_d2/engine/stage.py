@@ -11,7 +11,9 @@ from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data import Mapper, Record, build_train_loader
+from ..data import Record
+from ..data.loader import build_train_loader
+from ..data.mapper import Mapper
 from ..errors import listing
 from ..progress import progress
 from . import weights

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..classes import ClassIndex
-from ..config import require_choice
 from ..data.dataset import Dataset
-from ..errors import InputError
+from ..errors import InputError, require_choice
 from ..structures import Detections
 from .coco import coco_ap
 from .loose import ilsvrc_ap, location_ap
