@@ -103,6 +103,8 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.FACTORISED = CfgNode()
     cfg.MODEL.FACTORISED.LOCALISER = "grid"  # or "sides"; see modeling/localisers.py
     cfg.MODEL.FACTORISED.REFINEMENTS = 1  # times that a proposal is moved before it is scored
+    # Whether a detection's score falls if few proposals were moved to it. Training never uses this.
+    cfg.MODEL.FACTORISED.CONSENSUS = False
     cfg.MODEL.FACTORISED.GRID = 10  # the localiser sees GRID x GRID cells ...
     cfg.MODEL.FACTORISED.CONTEXT = 1.5  # ... over the box enlarged by this factor
     cfg.MODEL.FACTORISED.LEARNED_CHANNELS = 4

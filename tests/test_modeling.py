@@ -11,10 +11,12 @@ from torchvision.ops import roi_align
 from lowshot_d2.config import load_config
 from lowshot_d2.errors import InputError
 from lowshot_d2.modeling import TimmBackbone
+from lowshot_d2.modeling.agreement import by_consensus
 from lowshot_d2.modeling.box_grids import grid_weights, pool_own, pool_shared
 from lowshot_d2.modeling.factorised_heads import Prediction
 from lowshot_d2.modeling.pasting import paste_copies
-from lowshot_d2.structures import UNSURE
+from lowshot_d2.modeling.scoring import score_image
+from lowshot_d2.structures import UNSURE, Scored
 
 from .support import TINY
 
@@ -120,3 +122,25 @@ def test_layers_that_a_backbone_lacks(name):
     assert layers["out1"] == (0 if name == "test_vit" else layers["out0"])
     with pytest.raises(InputError, match=r"has no layers \[40\]"):
         TimmBackbone(name, (40,), **pixels)
+
+
+def test_consensus_in_a_worked_example():
+    """Three boxes agree, a fourth is half of them, a fifth stands apart, and one is padding."""
+    boxes = torch.tensor([[0.0, 0, 8, 8]] * 3 + [[0, 0, 4, 8]] + [[20, 20, 30, 30]] * 2)
+    scores = torch.tensor([[0.6, 0.2, 0.2]] * 5 + [[0, 0, 0]])
+    agreeing = torch.tensor([3 + 1 / 256] * 3 + [1 + 3 / 256, 1])
+    result = by_consensus(Scored(boxes, scores)).scores
+    torch.testing.assert_close(result[:5, :2], scores[:5, :2] / (1 + 1 / agreeing[:, None]))
+    assert result[4:].flatten().tolist() == pytest.approx([0.3, 0.1, 0.6, 0, 0, 1])
+
+
+def test_consensus_changes_detections_and_not_what_teaches():
+    item, best, taught = {"image": 255 * torch.rand(3, 64, 96)}, [], []
+    for setting in ("False", "True"):
+        torch.manual_seed(0)
+        cfg = load_config("boxes", [*TINY, "MODEL.FACTORISED.CONSENSUS", setting])
+        model = build_model(cfg).eval()
+        best.append(model([item])[0]["instances"].scores[0].item())
+        taught.append(score_image(model, item)[0].scores)
+    assert 0.49 * best[0] < best[1] < best[0]
+    assert torch.equal(*taught)

@@ -19,7 +19,7 @@ from ..engine.run_folder import RunFolder
 from ..errors import InputError
 from ..files import FORMAT_VERSION, atomic_write
 from ..modeling import AffinityProposer, FactorisedROIHeads, FrozenRCNN
-from ..modeling.factorised_heads import voted_boxes
+from ..modeling.agreement import voted_boxes
 
 OPSET = 18
 LARGEST = 2240  # pixels; the graph compares every patch with every other
@@ -94,7 +94,7 @@ class _Graph(nn.Module):
         kept = kept.index_select(0, torch.arange(count))  # filled up with -1
         proposals = [Instances(size, proposal_boxes=Boxes(boxes[kept]))]
         (scored,) = heads.refine_and_score(features, proposals)
-        scored = scored._replace(scores=scored.scores * (kept >= 0)[:, None])
+        scored = heads.rescore(scored._replace(scores=scored.scores * (kept >= 0)[:, None]))
 
         limits = heads.test_limits
         rows, classes = (scored.scores[:, :-1] > limits.min_score).nonzero().unbind(1)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from ..structures import UNSURE, Scored, is_inferred
+from .agreement import by_consensus, voted_boxes
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
 from .localisers import LOCALISERS, GridLocaliser, SideLocaliser
@@ -27,7 +28,6 @@ TEMPERATURE = 20.0  # cosine similarity -> logit
 FIT_RANGE = (0.3, 0.8)  # the IoUs over which the target of "fits" rises from 0 to 1
 FIT_POWER = 2.0  # how much more a box's fit counts in its score than its class
 CLASS_IOU = (0.1, 0.5)  # the classifier learns background below the first, a class above the second
-VOTE_IOU = 0.6
 
 
 class Prediction(NamedTuple):
@@ -76,13 +76,14 @@ class FactorisedROIHeads(ScoringROIHeads):
         jittered_boxes: int,
         test_limits: TestLimits,
         precision: torch.dtype = torch.float32,
+        consensus: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.in_feature, self.stride = in_feature, shape.stride
         self.grid, self.context, self.noise = grid, context, noise
         self.jittered_boxes, self._test_limits = jittered_boxes, test_limits
-        self.precision, self.refinements = precision, refinements
+        self.precision, self.refinements, self.consensus = precision, refinements, consensus
         self.dropout = nn.Dropout(dropout)
         self.prototypes = nn.Parameter(torch.randn(self.num_classes + 1, shape.channels) * 0.01)
         self.class_bias = nn.Parameter(torch.zeros(self.num_classes + 1))
@@ -118,7 +119,11 @@ class FactorisedROIHeads(ScoringROIHeads):
             proposals = list(map(self._with_jittered_truth, proposals, targets))
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
         scored = zip(self.refine_and_score(features, proposals), proposals, strict=True)
-        return [self.select(s, p.image_size)[0] for s, p in scored], {}
+        return [self.select(self.rescore(s), p.image_size)[0] for s, p in scored], {}
+
+    def rescore(self, scored: Scored) -> Scored:
+        """The scores by which one image's refined proposals become detections."""
+        return by_consensus(scored) if self.consensus else scored
 
     @torch.no_grad()
     def keep_boxes(self) -> None:
@@ -295,13 +300,6 @@ class FactorisedROIHeads(ScoringROIHeads):
         boxes = voted_boxes(found.pred_boxes.tensor, found.scores, found.pred_classes, scored)
         found.pred_boxes = Boxes(boxes)
         return found, kept
-
-
-def voted_boxes(boxes: Tensor, scores: Tensor, classes: Tensor, scored: Scored) -> Tensor:
-    """Each detection's box as the score-weighted mean of the `scored` boxes that agree with it."""
-    agree = box_iou(boxes, scored.boxes) > VOTE_IOU
-    votes = agree * (scored.scores.T[classes] / scores[:, None]) ** 2
-    return votes / votes.sum(1, keepdim=True).clamp(min=1e-12) @ scored.boxes
 
 
 def _joint_log_probs(prediction: Prediction) -> Tensor:
