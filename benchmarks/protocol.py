@@ -36,7 +36,7 @@ def run(args, method, shots, seed):
     sets = cfg.DATASETS
     sets.TRAIN, sets.TEST = (args.train,), (args.val,)
     sets.SPLIT.SHOTS, sets.SPLIT.NUM_CLASSES = shots, 5
-    data = Survey(cfg).data
+    data = Survey.of(cfg).data
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
     first, out = (args.out / f"{shots}-{seed}" / m for m in (next(iter(METHODS)), method))
     if out != first and not out.exists():

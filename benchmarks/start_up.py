@@ -53,7 +53,7 @@ def start(folder):
         (str(folder / f"{n}.json"),) for n in ("boxes", "tags")
     ]
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = CLASSES
-    data = Survey(cfg).data
+    data = Survey.of(cfg).data
     assert (len(data.classes), len(data.tagged)) == (CLASSES, TAGGED)
     job = Job(cfg, data, RunFolder(folder / "run"))
     job.run.begin(cfg, data, "dlwl")

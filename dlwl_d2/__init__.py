@@ -4,8 +4,7 @@ Names load on first use, so that the solver and the tag scan do not wait for tor
 `add_dlwl_config` registers the components with detectron2.
 """
 
-from importlib import import_module
-from typing import Any
+from lowshot_d2.lazy import lazy_names
 
 _MODULES = {
     "assign_labels": "assignment",
@@ -22,9 +21,4 @@ _MODULES = {
     "FrozenWSDDNROIHeads": "wsddn",
 }
 __all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -4,10 +4,8 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from lowshot_d2.boxes import pairwise_iou
-from lowshot_d2.structures import Detections
-
-VOTE_IOU = 0.6
+from lowshot_d2.modeling.agreement import voted_boxes
+from lowshot_d2.structures import Detections, Scored
 
 
 def pseudo_boxes(
@@ -21,8 +19,8 @@ def pseudo_boxes(
 
 def vote(found: Detections, boxes: np.ndarray, scores: np.ndarray) -> Detections:
     """Move each box to the score-weighted mean of the (P, 4) `boxes` that agree with it."""
-    weights = (pairwise_iou(found.boxes, boxes) > VOTE_IOU) * scores.T[found.classes] ** 2
-    return found._replace(boxes=weights @ boxes / weights.sum(1, keepdims=True))
+    own, confidence, classes, *scored = map(torch.from_numpy, (*found, boxes, scores))
+    return found._replace(boxes=voted_boxes(own, confidence, classes, Scored(*scored)).numpy())
 
 
 def without_small(found: Detections, min_side: float) -> Detections:

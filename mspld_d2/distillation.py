@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss
 
 from lowshot_d2.data import Record
+from lowshot_d2.data.dataset import has_all_tags
 from lowshot_d2.data.mapper import Mapper, as_proposals, to_view
 from lowshot_d2.modeling.frozen_rcnn import Input, extract
 from lowshot_d2.structures import Scored
 
-from .fusion import best_class_boxes, fuse, has_all_tags
+from .fusion import best_class_boxes, fuse
 from .pool_store import PoolScores
 
 SCORE_WEIGHT = 6.0  # beside the boxed images' losses; most proposals are plain background

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowshot_d2.data import Record
 from lowshot_d2.structures import Scored
 
 
@@ -23,8 +22,3 @@ def best_class_boxes(scored: Scored) -> Tensor:
         return scored.boxes
     rows = torch.arange(len(scored.boxes))
     return scored.boxes.unflatten(1, (-1, 4))[rows, scored.scores[:, :-1].argmax(1)]
-
-
-def has_all_tags(record: Record) -> bool:
-    """Whether an image's tags rule out the other classes."""
-    return "pos_category_ids" in record and not record.get("not_exhaustive")

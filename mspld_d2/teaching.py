@@ -7,10 +7,11 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from lowshot_d2.data import Record
+from lowshot_d2.data.dataset import has_all_tags
 from lowshot_d2.structures import Detections, Scored, class_thresholds, without_nested
 
 from . import curriculum, selection
-from .fusion import fuse, has_all_tags
+from .fusion import fuse
 
 
 @dataclass

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from lowshot_d2 import errors
+from lowshot_d2.data import sources
 
 from .support import TINY, dump, load, lowshot, same_weights, train
 
@@ -25,11 +26,19 @@ def test_commands_that_run_no_model_do_not_load_torch(drawn, tiny_run, tmp_path)
     code = "import sys, lowshot_d2.cli as c; sys.modules['torch'] = None; c.main()"
     for words, said in [
         (["split", val, "--shots", "1", "--out", "few"], "unlabeled.txt"),
+        (["check", "--boxes", drawn / "boxes.json", "--val", val], "Nothing stands in the way"),
         (["eval", val, found], "AP50"),
         (["report", run], "report.html"),
     ]:
         command = [sys.executable, "-c", code, *words]
         assert said in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_no_folder_hides_a_data_set_of_detectron2s():
+    code = "import lowshot_d2.compat; from detectron2.data import DatasetCatalog as c; print(*c)"
+    names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert len(names) > 20
+    assert [name for name in names if not sources.DETECTRON2_NAME.fullmatch(name)] == []
 
 
 def test_without_detectron2_the_error_says_how_to_get_it(monkeypatch):

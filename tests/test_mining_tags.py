@@ -83,11 +83,12 @@ def test_every_form_gives_the_same_matches(tmp_path, monkeypatch, form):
     assert load(tmp_path / "out" / "mining.json")["stages"]["tags"]["skipped"] == {"video": 1}
 
 
-def test_a_tag_scan_loads_no_torch():
+def test_a_tag_scan_needs_neither_torch_nor_detectron2():
     code = (
-        "import sys, dlwl_d2.mining.cli as c; c.load_stages('tags'); print('torch' in sys.modules)"
+        "import sys; sys.modules.update(torch=None, detectron2=None);"
+        "import dlwl_d2.mining.cli as c; c.load_stages('tags'); print('pyarrow' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
 
 
 @given(

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lowshot_d2.classes import ClassIndex
-from lowshot_d2.data import load_boxes
 from lowshot_d2.errors import InputError
 from lowshot_d2.files import read_json
 
@@ -72,6 +71,8 @@ def load_vocabulary(settings: Settings) -> Vocabulary:
 
 def _read_categories(source: str, settings: Settings) -> dict[int, dict[str, Any]]:
     if not source.lower().endswith(".json"):
+        from lowshot_d2.data import load_boxes  # needs detectron2, which the tag scan does not
+
         names = load_boxes(source, Path(settings.images) if settings.images else None).classes
         return {n: {"id": n, "name": name} for n, name in enumerate(names, 1)}
     document = read_json(Path(source))

@@ -5,15 +5,15 @@ from argparse import Namespace
 
 from tabulate import tabulate
 
-from ..config import load_config
 from ..data.dataset import PartlyUsable
 from ..engine.survey import Survey
 from ..errors import InputError
-from .options import with_data
 
 
 def run(args: Namespace) -> None:
-    survey = Survey(with_data(load_config("boxes"), args))
+    given = args.boxes, args.tags, args.unlabeled, args.val
+    boxes, tags, pool, test = ([str(source)] if source else [] for source in given)
+    survey = Survey(boxes, tags, pool, test, args.images)
     if survey.data.classes:
         print(tabulate(survey.data.class_table(), "keys", disable_numparse=[0]), end="\n\n")
     print(survey.data.summary(), *survey.note_lines(most=sys.maxsize), sep="\n")

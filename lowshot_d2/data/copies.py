@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from PIL import Image
 
 from .dataset import Record
@@ -24,18 +23,19 @@ def copies_of(originals: Sequence[Record], records: Sequence[Record]) -> list[Re
     found = [same_bytes.get(record["digest"]) for record in records]
     known = _thumbnails(originals)
     for start in range(0, len(records), BLOCK):
-        distances = torch.cdist(_thumbnails(records[start : start + BLOCK]), known)
-        least, nearest = (distances / known.shape[1] ** 0.5).min(1)
-        for i in (least < THUMBNAIL_RMS).nonzero()[:, 0].tolist():
+        block = _thumbnails(records[start : start + BLOCK])
+        squares = (block**2).sum(1)[:, None] - 2 * block @ known.T + (known**2).sum(1)
+        nearest = squares.argmin(1)
+        for i in np.flatnonzero(squares.min(1) < THUMBNAIL_RMS**2 * known.shape[1]).tolist():
             original = originals[int(nearest[i])]
             if not found[start + i] and _look_the_same(original, records[start + i]):
                 found[start + i] = original
     return found
 
 
-def _thumbnails(records: Sequence[Record]) -> torch.Tensor:
+def _thumbnails(records: Sequence[Record]) -> np.ndarray:
     pixels = np.array([np.frombuffer(record["thumbnail"], np.uint8) for record in records])
-    return torch.from_numpy(pixels).float() - 128
+    return pixels.astype(np.float32) - 128
 
 
 def _look_the_same(first: Record, second: Record) -> bool:

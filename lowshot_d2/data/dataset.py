@@ -133,6 +133,11 @@ def classes_of(record: Record) -> set[int]:
     return {*boxed, *record.get("pos_category_ids", ())}
 
 
+def has_all_tags(record: Record) -> bool:
+    """Whether an image has tags that rule out the other classes."""
+    return "pos_category_ids" in record and not record.get("not_exhaustive")
+
+
 def clear_instances(record: Record) -> Counter[int]:
     """How many boxes of each class a record has, leaving out crowds and difficult objects."""
     return Counter(

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..modeling.frozen_rcnn import snap
 from ..structures import UNSURE, Tags
 from .crops import random_crop
-from .dataset import Record
+from .dataset import Record, has_all_tags
 from .images import read_image
 
 Size = tuple[int, int]
@@ -68,7 +68,7 @@ class Mapper:
                 np.array(record["pos_counts"], np.int64),
                 to_view(record.get("prior_boxes", []), record, size, flip).numpy(),
                 record.get("prior_scores"),
-                not record.get("not_exhaustive"),
+                has_all_tags(record),
             )
         return item
 

@@ -1,6 +1,7 @@
 """The three kinds of input, each given as a path or as a name in detectron2's catalogs."""
 
 import glob
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from .voc import is_voc_folder, is_voc_list, read_voc
 from .yolo import is_yolo, read_yolo
 
 Source = str | Path
+DETECTRON2_NAME = re.compile(r"(ade20k|cityscapes|coco|keypoints|lvis|voc)_[\w.-]+(?<!\.json)")
 
 
 def load_boxes(source: Source, images: Path | None = None, split: str = "train") -> Dataset:
@@ -95,8 +97,9 @@ def _not_empty(dataset: Dataset) -> Dataset:
 
 
 def _from_catalog(source: Source, labels: str | None) -> Dataset | None:
-    # Loading the catalogs loads PyTorch. Until then, no program can have added a name to them.
-    if "detectron2.data" not in sys.modules and Path(source).expanduser().exists():
+    # Loading the catalogs loads PyTorch. Until then, they can hold only detectron2's own names.
+    may_be_name = "detectron2.data" in sys.modules or DETECTRON2_NAME.fullmatch(str(source))
+    if not may_be_name and Path(source).expanduser().exists():
         return None
     from .catalog import is_registered, read_catalog
 

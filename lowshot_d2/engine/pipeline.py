@@ -50,7 +50,7 @@ def train(cfg: CfgNode) -> dict[str, Scores]:
     if cfg.SEED < 0:  # detectron2's "any seed"; once drawn, it belongs to the run
         seed = run.read_config().SEED if run.config.exists() else secrets.randbelow(2**31)
         cfg.SEED = comm.all_gather(seed)[0]
-    survey = Survey(cfg)
+    survey = Survey.of(cfg)
     if survey.problems:
         raise InputError("\n".join(map(str, survey.problems)))
     data = survey.data

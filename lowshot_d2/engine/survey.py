@@ -1,10 +1,11 @@
 """Reading a run's sources to the end, whatever is wrong with them, and keeping them apart."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-
-from detectron2.config import CfgNode
+from typing import TYPE_CHECKING
 
 from ..classes import ClassIndex
 from ..data import Dataset, Record, check_images, load_boxes, load_images, load_tags
@@ -15,9 +16,15 @@ from ..errors import InputError, listing
 from ..evaluation.metrics import class_positions
 from .training_data import TrainingData
 
+if TYPE_CHECKING:  # `lowshot check` has no config, and so does not wait for PyTorch
+    from detectron2.config import CfgNode
+
 
 class Survey:
     """The one way in for `lowshot check` and for training.
+
+    Args:
+        cfg: for DATASETS.SPLIT and DATALOADER.FILTER_EMPTY_ANNOTATIONS. Without, neither applies.
 
     Attributes:
         data: all that can be used.
@@ -25,36 +32,45 @@ class Survey:
         notes: what was repaired or left out, each with the files concerned, if it names them.
     """
 
-    def __init__(self, cfg: CfgNode) -> None:
-        sources = cfg.DATASETS
-        if not (sources.TRAIN or sources.TAGS):
+    def __init__(
+        self,
+        boxes: Sequence[str],
+        tags: Sequence[str],
+        pool: Sequence[str],
+        test: Sequence[str],
+        images: str | Path | None,
+        cfg: CfgNode | None = None,
+    ) -> None:
+        if not (boxes or tags):
             raise InputError("There is no labelled data. Give --boxes or --tags (DATASETS.TRAIN).")
-        if len(sources.TEST) > 1:
+        if len(test) > 1:
             raise InputError(
                 "DATASETS.TEST names several sets. Give one; `lowshot eval` does more."
             )
         self.problems: list[InputError] = []
         self.notes: list[tuple[str, list[str]]] = []
-        self._images = Path(sources.IMAGES) if sources.IMAGES else None
+        self._images = Path(images) if images else None
 
-        boxed_sets = self._read(sources.TRAIN, load_boxes)
+        boxed_sets = self._read(boxes, load_boxes)
         classes = ClassIndex(name for dataset in boxed_sets for name in dataset.classes).names
         boxed = [r for dataset in boxed_sets for r in dataset.with_classes(classes).records]
-        tag_sets = self._read(sources.TAGS, partial(load_tags, classes=classes))
-        if not sources.TRAIN:
+        tag_sets = self._read(tags, partial(load_tags, classes=classes))
+        if not boxes:
             classes = sorted(ClassIndex(n for dataset in tag_sets for n in dataset.classes).names)
             tag_sets = [dataset.with_classes(classes) for dataset in tag_sets]
         tagged = [r for dataset in tag_sets for r in dataset.records if classes]
-        unlabeled = [r for d in self._read(sources.UNLABELED, load_images) for r in d.records]
-        split, lowshot = sources.SPLIT, []
-        unlabeled = sample(unlabeled, split.MAX_NOISE, cfg.SEED)
-        if split.SHOTS >= 0 and classes:
+        unlabeled = [r for d in self._read(pool, load_images) for r in d.records]
+        lowshot, wants_boxes = [], bool(boxed_sets)
+        if cfg:
+            unlabeled = sample(unlabeled, cfg.DATASETS.SPLIT.MAX_NOISE, cfg.SEED)
+        if cfg and classes and (split := cfg.DATASETS.SPLIT).SHOTS >= 0:
             lowshot = lowshot_classes(classes, split.CLASSES, split.NUM_CLASSES, split.CLASS_SEED)
             boxed, more_tagged, more_unlabeled = _split(cfg, Dataset("", boxed, classes), lowshot)
             tagged, unlabeled = more_tagged + tagged, more_unlabeled + unlabeled
+            wants_boxes &= bool(split.SHOTS or lowshot)
         tagged = _merge_copies(tagged)
         unlabeled = list({record["digest"]: record for record in unlabeled}.values())
-        val = next(iter(self._read(sources.TEST, partial(load_boxes, split="val"))), None)
+        val = next(iter(self._read(test, partial(load_boxes, split="val"))), None)
 
         if val:
             self._compare_classes(val, classes)
@@ -62,15 +78,14 @@ class Survey:
             tagged = self._without_validation(tagged, val, "tagged")
             unlabeled = self._without_validation(unlabeled, val, "unlabelled")
         # Labelling tools export the images that nobody has got to yet as images without boxes.
-        pool = {record["digest"] for record in [*tagged, *unlabeled]}
-        pending = [not r["annotations"] and r["digest"] in pool for r in boxed]
+        pooled = {record["digest"] for record in [*tagged, *unlabeled]}
+        pending = [not r["annotations"] and r["digest"] in pooled for r in boxed]
         boxed = self._without(boxed, pending, "images without boxes count as the pool's")
-        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+        if cfg and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             boxed = [record for record in boxed if classes_of(record)]
-        wants_boxes = boxed_sets and (split.SHOTS or lowshot)
         if wants_boxes and not any(not a["iscrowd"] for r in boxed for a in r["annotations"]):
             remedy = "Give boxed images that are not also in the validation set."
-            names = ", ".join(sources.TRAIN)
+            names = ", ".join(boxes)
             self.problems.append(InputError(f"{names} leaves no box to train on. {remedy}"))
         tagged = self._without(tagged, _among(tagged, boxed), "tagged images count as boxed")
         labelled = _among(unlabeled, [*boxed, *tagged])
@@ -79,6 +94,11 @@ class Survey:
         own_ids = next((d.category_ids for d in boxed_sets[:1] if d.classes == classes), [])
         ids = own_ids or list(range(1, len(classes) + 1))
         self.data = TrainingData(classes, ids, boxed, tagged, unlabeled, val, lowshot)
+
+    @classmethod
+    def of(cls, cfg: CfgNode) -> Survey:
+        given = cfg.DATASETS
+        return cls(given.TRAIN, given.TAGS, given.UNLABELED, given.TEST, given.IMAGES, cfg)
 
     def note_lines(self, most: int) -> list[str]:
         return [note + listing(files, most) if most else note for note, files in self.notes]

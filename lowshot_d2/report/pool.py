@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from ..data import Record
+from ..data.dataset import has_all_tags
 from ..structures import Detections
 
 FAINT = 0.05  # lower scores say nothing about an image
@@ -22,7 +23,7 @@ def inferred(record: Record, found: Detections, threshold: float) -> Detections:
     keep = found.scores >= threshold
     if "pos_category_ids" in record:
         tagged = np.isin(found.classes, record["pos_category_ids"])
-        keep &= tagged | record.get("not_exhaustive", False)
+        keep &= tagged | (not has_all_tags(record))
         best = np.unique(found.classes, return_index=True)[1]  # detections come best first
         keep[best] |= tagged[best]
     return found.take(keep)
