@@ -103,8 +103,10 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.FACTORISED = CfgNode()
     cfg.MODEL.FACTORISED.LOCALISER = "grid"  # or "sides"; see modeling/localisers.py
     cfg.MODEL.FACTORISED.REFINEMENTS = 1  # times that a proposal is moved before it is scored
-    # Whether a detection's score falls if few proposals were moved to it. Training never uses this.
-    cfg.MODEL.FACTORISED.CONSENSUS = False
+    # These three rank the detections. Training never uses them.
+    cfg.MODEL.FACTORISED.CONSENSUS = False  # a score falls if few proposals were moved to its box
+    cfg.MODEL.FACTORISED.EVERY_STEP = False  # the boxes of every move compete, not only the last's
+    cfg.MODEL.FACTORISED.OBJECTNESS_POWER = 0.0  # of AffinityProposer's estimated IoU, in a score
     cfg.MODEL.FACTORISED.GRID = 10  # the localiser sees GRID x GRID cells ...
     cfg.MODEL.FACTORISED.CONTEXT = 1.5  # ... over the box enlarged by this factor
     cfg.MODEL.FACTORISED.LEARNED_CHANNELS = 4

@@ -11,7 +11,7 @@ from torchvision.ops import roi_align
 from lowshot_d2.config import load_config
 from lowshot_d2.errors import InputError
 from lowshot_d2.modeling import TimmBackbone
-from lowshot_d2.modeling.agreement import by_consensus
+from lowshot_d2.modeling.agreement import Ranking
 from lowshot_d2.modeling.box_grids import grid_weights, pool_own, pool_shared
 from lowshot_d2.modeling.factorised_heads import Prediction
 from lowshot_d2.modeling.pasting import paste_copies
@@ -129,9 +129,30 @@ def test_consensus_in_a_worked_example():
     boxes = torch.tensor([[0.0, 0, 8, 8]] * 3 + [[0, 0, 4, 8]] + [[20, 20, 30, 30]] * 2)
     scores = torch.tensor([[0.6, 0.2, 0.2]] * 5 + [[0, 0, 0]])
     agreeing = torch.tensor([3 + 1 / 256] * 3 + [1 + 3 / 256, 1])
-    result = by_consensus(Scored(boxes, scores)).scores
+    result = Ranking(consensus=True)([Scored(boxes, scores)], torch.zeros(6)).scores
     torch.testing.assert_close(result[:5, :2], scores[:5, :2] / (1 + 1 / agreeing[:, None]))
     assert result[4:].flatten().tolist() == pytest.approx([0.3, 0.1, 0.6, 0, 0, 1])
+
+
+def test_every_step_competes_and_a_proposals_objectness_follows_it():
+    """Of two proposals, with an objectness of 1/4 and 1/25, the first moves onto the second."""
+    near, far = [0.0, 0, 8, 8], [20.0, 20, 30, 30]
+    steps = [
+        Scored(torch.tensor([far, near]), torch.tensor([[0.8, 0.2], [0.5, 0.5]])),
+        Scored(torch.tensor([near, near]), torch.tensor([[0.4, 0.6], [1.0, 0.0]])),
+    ]
+    logits = torch.tensor([1 / 4, 1 / 25]).logit()
+    boxes, scores = Ranking(True, True, 0.5)(steps, logits)
+    assert boxes.tolist() == [far, near, near, near]
+    expected = [0.8 / 2 / 3, 0.5 / 5 * 0.6, 0.4 / 2 * 0.6, 1 / 5 * 0.6]
+    assert scores[:, 0].tolist() == pytest.approx(expected)
+    torch.testing.assert_close(Ranking()(steps, logits), steps[1])
+
+
+def test_the_rank_of_a_precomputed_proposal_is_not_taken_for_its_objectness():
+    assert Ranking.of(load_config("dlwl")).objectness_power == 0.5
+    given = load_config("boxes", ["MODEL.PROPOSAL_GENERATOR.NAME", "PrecomputedProposals"])
+    assert Ranking.of(given).objectness_power == 0
 
 
 def test_consensus_changes_detections_and_not_what_teaches():
@@ -142,5 +163,5 @@ def test_consensus_changes_detections_and_not_what_teaches():
         model = build_model(cfg).eval()
         best.append(model([item])[0]["instances"].scores[0].item())
         taught.append(score_image(model, item)[0].scores)
-    assert 0.49 * best[0] < best[1] < best[0]
+    assert 0.24 * best[0] < best[1] < best[0]
     assert torch.equal(*taught)

@@ -93,8 +93,9 @@ class _Graph(nn.Module):
         kept = F.pad(nms(boxes, logits, proposer.nms_thresh), (0, count), value=-1)
         kept = kept.index_select(0, torch.arange(count))  # filled up with -1
         proposals = [Instances(size, proposal_boxes=Boxes(boxes[kept]))]
-        (scored,) = heads.refine_and_score(features, proposals)
-        scored = heads.rescore(scored._replace(scores=scored.scores * (kept >= 0)[:, None]))
+        is_real = (kept >= 0)[:, None]
+        steps = [s._replace(scores=s.scores * is_real) for (s,) in heads.steps(features, proposals)]
+        scored = heads.ranking(steps, logits[kept])
 
         limits = heads.test_limits
         rows, classes = (scored.scores[:, :-1] > limits.min_score).nonzero().unbind(1)

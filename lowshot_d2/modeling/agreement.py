@@ -1,6 +1,10 @@
 """What one image's refined proposals say about each other. Each has one box for all classes."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 from torchvision.ops import box_iou
 
@@ -10,15 +14,32 @@ VOTE_IOU = 0.6
 CONSENSUS_POWER = 8  # a box at IoU 0.92 counts half, and one at 0.75 a tenth
 
 
-def by_consensus(scored: Scored) -> Scored:
-    """Scale each box's scores by n / (n + 1), where n boxes, itself included, have ended there.
+@dataclass(frozen=True)
+class Ranking:
+    """Gives the boxes and scores that detections are selected from. See MODEL.FACTORISED."""
 
-    Refinement draws many proposals to a whole object. One that ends on a part or on a group
-    mostly ends there alone. A row whose scores are all 0 is padding, and does not count.
-    """
-    agreeing = box_iou(scored.boxes, scored.boxes) ** CONSENSUS_POWER @ scored.scores.sum(1, True)
-    classes = scored.scores[:, :-1] * (agreeing / (agreeing + 1))
-    return Scored(scored.boxes, torch.cat([classes, 1 - classes.sum(1, keepdim=True)], 1))
+    consensus: bool = False
+    every_step: bool = False
+    objectness_power: float = 0.0
+
+    @staticmethod
+    def of(cfg: CfgNode) -> "Ranking":
+        own = cfg.MODEL.FACTORISED
+        estimates_iou = cfg.MODEL.PROPOSAL_GENERATOR.NAME.endswith("AffinityProposer")
+        return Ranking(own.CONSENSUS, own.EVERY_STEP, own.OBJECTNESS_POWER * estimates_iou)
+
+    def __call__(self, steps: Sequence[Scored], objectness_logits: Tensor) -> Scored:
+        """From each step's result for the same proposals. A row of scores of 0 is padding."""
+        steps = steps if self.every_step else steps[-1:]
+        boxes, scores = map(torch.cat, zip(*steps, strict=True))
+        weights = (objectness_logits.sigmoid() ** self.objectness_power).repeat(len(steps))[:, None]
+        if self.consensus:
+            # Refinement draws many proposals to a whole object. One that ends on a part or on a
+            # group mostly ends there alone.
+            agreeing = box_iou(boxes, boxes) ** CONSENSUS_POWER @ scores.sum(1, True) / len(steps)
+            weights = weights * agreeing / (agreeing + 1)
+        classes = scores[:, :-1] * weights
+        return Scored(boxes, torch.cat([classes, 1 - classes.sum(1, keepdim=True)], 1))
 
 
 def voted_boxes(boxes: Tensor, scores: Tensor, classes: Tensor, scored: Scored) -> Tensor:

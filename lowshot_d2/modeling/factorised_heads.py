@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from ..structures import UNSURE, Scored, is_inferred
-from .agreement import by_consensus, voted_boxes
+from .agreement import Ranking, voted_boxes
 from .box_grids import grid_weights, keep_inside, pool_own, pool_shared, region
 from .frozen_rcnn import patches_of
 from .localisers import LOCALISERS, GridLocaliser, SideLocaliser
@@ -76,14 +76,15 @@ class FactorisedROIHeads(ScoringROIHeads):
         jittered_boxes: int,
         test_limits: TestLimits,
         precision: torch.dtype = torch.float32,
-        consensus: bool = False,
+        ranking: Ranking | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.in_feature, self.stride = in_feature, shape.stride
         self.grid, self.context, self.noise = grid, context, noise
         self.jittered_boxes, self._test_limits = jittered_boxes, test_limits
-        self.precision, self.refinements, self.consensus = precision, refinements, consensus
+        self.precision, self.refinements = precision, refinements
+        self.ranking = ranking or Ranking()
         self.dropout = nn.Dropout(dropout)
         self.prototypes = nn.Parameter(torch.randn(self.num_classes + 1, shape.channels) * 0.01)
         self.class_bias = nn.Parameter(torch.zeros(self.num_classes + 1))
@@ -98,9 +99,11 @@ class FactorisedROIHeads(ScoringROIHeads):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         heads = cfg.MODEL.ROI_HEADS
+        settings = {key.lower(): value for key, value in cfg.MODEL.FACTORISED.items()}
         return {
             **super().from_config(cfg),
-            **{key.lower(): value for key, value in cfg.MODEL.FACTORISED.items()},
+            **{key: value for key, value in settings.items() if not hasattr(Ranking, key)},
+            "ranking": Ranking.of(cfg),
             "in_feature": heads.IN_FEATURES[0],
             "shape": input_shape[heads.IN_FEATURES[0]],
             "test_limits": TestLimits.of(cfg),
@@ -118,12 +121,10 @@ class FactorisedROIHeads(ScoringROIHeads):
             assert targets is not None, "training needs targets"
             proposals = list(map(self._with_jittered_truth, proposals, targets))
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
-        scored = zip(self.refine_and_score(features, proposals), proposals, strict=True)
-        return [self.select(self.rescore(s), p.image_size)[0] for s, p in scored], {}
-
-    def rescore(self, scored: Scored) -> Scored:
-        """The scores by which one image's refined proposals become detections."""
-        return by_consensus(scored) if self.consensus else scored
+        return [
+            self.select(self.ranking(steps, p.objectness_logits), p.image_size)[0]
+            for p, *steps in zip(proposals, *self.steps(features, proposals), strict=True)
+        ], {}
 
     @torch.no_grad()
     def keep_boxes(self) -> None:
@@ -261,20 +262,19 @@ class FactorisedROIHeads(ScoringROIHeads):
     def refine_and_score(
         self, features: dict[str, Tensor], proposals: list[Instances]
     ) -> list[Scored]:
+        return self.steps(features, proposals)[-1]
+
+    def steps(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[list[Scored]]:
+        """Each image's result for the proposals as they are, and then after each refinement."""
         scenes = self._scenes(features, proposals)
-        return self._score(scenes, self._refine(scenes, proposals))
-
-    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        return self._refine(self._scenes(features, proposals), proposals)
-
-    def _refine(self, scenes: list[Scene], proposals: list[Instances]) -> list[Instances]:
+        steps = [self._score(scenes, proposals)]
         for _ in range(self.refinements):
-            moved = self._predict(scenes, proposals).boxes.split([len(p) for p in proposals])
-            proposals = [
-                Instances(p.image_size, proposal_boxes=Boxes(keep_inside(boxes, p.image_size)))
-                for p, boxes in zip(proposals, moved, strict=True)
+            moved = [
+                Instances(p.image_size, proposal_boxes=Boxes(scored.boxes))
+                for p, scored in zip(proposals, steps[-1], strict=True)
             ]
-        return proposals
+            steps.append(self._score(scenes, moved))
+        return steps
 
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         return self._score(self._scenes(features, proposals), proposals)

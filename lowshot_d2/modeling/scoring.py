@@ -33,10 +33,6 @@ class ScoringROIHeads(ROIHeads):
         """(R, K+1) differentiable log-probabilities of the proposals as they are."""
         raise NotImplementedError
 
-    def refine(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        """What the head would rather score than the generator's own proposals."""
-        return proposals
-
     def score(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Scored]:
         """Each proposal's refined box and test-time scores."""
         raise NotImplementedError
@@ -44,8 +40,8 @@ class ScoringROIHeads(ROIHeads):
     def refine_and_score(
         self, features: dict[str, Tensor], proposals: list[Instances]
     ) -> list[Scored]:
-        """Both in turn. A head may override it to share work between them."""
-        return self.score(features, self.refine(features, proposals))
+        """`score`, after the head has moved the proposals, if it is one that does so."""
+        return self.score(features, proposals)
 
     @property
     def test_limits(self) -> TestLimits:
