@@ -26,6 +26,7 @@ SEEDS = (0, 1, 2)
 VOC_ROWS = {
     "boxes": "Boxes only",
     "boxes-3x": "Boxes only, trained long",
+    "boxes-9x": "Boxes only, three times as long again",
     "mspld": "Unlabelled pool (MSPLD)",
     "dlwl": "Tags (DLWL)",
     "omni-weak": "Tags (omni-weak)",
