@@ -11,6 +11,7 @@ from lowshot_d2.data import load_boxes, load_tags
 from lowshot_d2.evaluation.curves import best_threshold, precision_curves
 from lowshot_d2.report import pool
 from lowshot_d2.report.mistakes import mistakes
+from lowshot_d2.structures import Detections
 
 from .support import boxed, dump, found, load, lowshot, train
 
@@ -79,6 +80,12 @@ def test_a_moved_run_makes_its_report_again(tiny_run, tmp_path):
 
 def test_a_run_without_validation_or_pool_has_a_report(drawn, tmp_path):
     assert "no validation data" in (train(drawn, tmp_path) / "report.html").read_text()
+
+
+def test_a_weak_model_still_says_what_it_doubts():
+    faint = Detections(np.array([[0.0, 0, 9, 9]] * 2), np.array([0.04, 0.002]), np.array([1, 0]))
+    doubt = pool.doubts({}, pool.notable({}, faint), 0.05)
+    assert doubt == pytest.approx({1: np.exp(-(np.log(19 / 24) ** 2))})
 
 
 def test_in_a_browser_names_stay_text_and_nothing_else_loads(drawn, tmp_path, browser):

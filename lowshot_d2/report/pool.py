@@ -9,7 +9,7 @@ from ..data import Record
 from ..data.dataset import has_all_tags
 from ..structures import Detections
 
-FAINT = 0.05  # lower scores say nothing about an image
+FAINT = 0.01  # lower scores add no doubt to speak of, even at the lowest threshold of a run
 
 
 def notable(record: Record, found: Detections) -> Detections:
