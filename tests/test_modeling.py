@@ -155,13 +155,26 @@ def test_the_rank_of_a_precomputed_proposal_is_not_taken_for_its_objectness():
     assert Ranking.of(given).objectness_power == 0
 
 
+def test_proposals_need_no_objectness():
+    model = build_model(load_config("boxes", TINY)).eval()
+    images, features = model.extract([{"image": 255 * torch.rand(3, 64, 96)}])
+    (own,), _ = model.proposal_generator(images, features)
+    own.objectness_logits = torch.full((len(own),), torch.inf)
+    (certain,), _ = model.roi_heads(images, features, [own])
+    own.remove("objectness_logits")
+    (plain,), _ = model.roi_heads(images, features, [own])
+    assert len(plain) > 0
+    torch.testing.assert_close(plain.scores, certain.scores)
+
+
 def test_consensus_changes_detections_and_not_what_teaches():
     item, best, taught = {"image": 255 * torch.rand(3, 64, 96)}, [], []
     for setting in ("False", "True"):
         torch.manual_seed(0)
         cfg = load_config("boxes", [*TINY, "MODEL.FACTORISED.CONSENSUS", setting])
+        cfg.MODEL.FACTORISED.EVERY_STEP = False  # so that each box counts itself in full
         model = build_model(cfg).eval()
         best.append(model([item])[0]["instances"].scores[0].item())
         taught.append(score_image(model, item)[0].scores)
-    assert 0.24 * best[0] < best[1] < best[0]
+    assert 0.49 * best[0] < best[1] < best[0]
     assert torch.equal(*taught)

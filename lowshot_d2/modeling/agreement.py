@@ -28,11 +28,15 @@ class Ranking:
         estimates_iou = cfg.MODEL.PROPOSAL_GENERATOR.NAME.endswith("AffinityProposer")
         return Ranking(own.CONSENSUS, own.EVERY_STEP, own.OBJECTNESS_POWER * estimates_iou)
 
-    def __call__(self, steps: Sequence[Scored], objectness_logits: Tensor) -> Scored:
+    def __call__(self, steps: Sequence[Scored], objectness_logits: Tensor | None) -> Scored:
         """From each step's result for the same proposals. A row of scores of 0 is padding."""
         steps = steps if self.every_step else steps[-1:]
         boxes, scores = map(torch.cat, zip(*steps, strict=True))
-        weights = (objectness_logits.sigmoid() ** self.objectness_power).repeat(len(steps))[:, None]
+        weights = torch.ones_like(scores[:, :1])
+        if self.objectness_power and objectness_logits is not None:
+            weights = (
+                objectness_logits.sigmoid().repeat(len(steps))[:, None] ** self.objectness_power
+            )
         if self.consensus:
             # Refinement draws many proposals to a whole object. One that ends on a part or on a
             # group mostly ends there alone.

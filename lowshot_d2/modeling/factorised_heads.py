@@ -121,10 +121,11 @@ class FactorisedROIHeads(ScoringROIHeads):
             assert targets is not None, "training needs targets"
             proposals = list(map(self._with_jittered_truth, proposals, targets))
             return proposals, self.losses(self.predict(features, proposals), proposals, targets)
-        return [
-            self.select(self.ranking(steps, p.objectness_logits), p.image_size)[0]
-            for p, *steps in zip(proposals, *self.steps(features, proposals), strict=True)
-        ], {}
+        results = []
+        for own, *steps in zip(proposals, *self.steps(features, proposals), strict=True):
+            ranked = self.ranking(steps, own.get_fields().get("objectness_logits"))
+            results.append(self.select(ranked, own.image_size)[0])
+        return results, {}
 
     @torch.no_grad()
     def keep_boxes(self) -> None:
