@@ -4,13 +4,15 @@ python -m benchmarks.stock TRAIN VAL --out DIR
 
 Both learn from the same boxed images, at the same size, and are timed on all the CPU's cores. The
 stock model has detectron2's config for VOC and torchvision's ImageNet weights. A short trial finds
-how many steps fill the time; it then takes those at each of three learning rates, on a GPU if there
-is one. Ours starts with an empty cache, and gets twice the steps until it beats the best of them.
+how many steps fill the time; it then takes those at each learning rate, on one core each or on a
+GPU. Ours starts with an empty cache, and gets twice the steps until it beats the best of them.
 """
 
 import argparse
+import os
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
@@ -21,7 +23,6 @@ from .measuring import show
 from .runs import Split, run, stage_times
 
 TRIAL_STEPS = 20
-LEARNING_RATES = (0.001, 0.0025, 0.005)
 ON_CPU = ["MODEL.DEVICE", "cpu"]
 STOCK = {
     "SEED": 0,
@@ -77,25 +78,35 @@ def steps_within(seconds, split, stock):
     return round(seconds * TRIAL_STEPS / taken)
 
 
+def ours(split, steps):
+    with tempfile.TemporaryDirectory() as cache:
+        scores, (seconds, *_) = measure(split, "ours", ON_CPU, steps, cache=cache)
+    return scores["final"], seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("val")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.0025, 0.005])
     args = parser.parse_args()
     split, stock = Split(args.train, args.val, args.out, 3, 0).write(), stock_settings(args.out)
-    allowed, rows = 60 * args.minutes, []
+    allowed = 60 * args.minutes
     steps = steps_within(allowed, split, stock)
-    for rate in LEARNING_RATES:
-        scores, _ = measure(split, f"stock-{rate}", [*stock, "SOLVER.BASE_LR", rate], steps)
-        rows.append([f"Faster R-CNN R50-FPN, at a rate of {rate}", steps, scores["final"], allowed])
+
+    def stock_row(rate):
+        settings = [*stock, "SOLVER.BASE_LR", rate]
+        scores, _ = measure(split, f"stock-{rate}", settings, steps, jobs=os.cpu_count())
+        return [f"Faster R-CNN R50-FPN, at a rate of {rate}", steps, scores["final"], allowed]
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        rows = list(pool.map(stock_row, args.rates))
     best = max(scores["AP50"] for _, _, scores, _ in rows)
-    for steps in (20 * 2**n for n in range(7)):
-        with tempfile.TemporaryDirectory() as cache:
-            scores, (seconds, *_) = measure(split, "ours", ON_CPU, steps, cache=cache)
-        rows.append(["The default detector", steps, scores["final"], seconds])
-        if scores["final"]["AP50"] >= best:
+    for own_steps in (20 * 2**n for n in range(7)):
+        rows.append(["The default detector", own_steps, *ours(split, own_steps)])
+        if rows[-1][2]["AP50"] >= best:
             break
     table = [
         [name, steps, f"{s['AP50']:.1f}", f"{s['AP']:.1f}", f"{t:.0f}", f"{allowed / t:.0f}×"]
