@@ -87,10 +87,11 @@ def test_batches_keep_the_pools_share_and_resume_at_any_step(record):
     ("image", "side", "settings", "expected"),
     [
         (100, 6, [], 448),  # 27 pixels at 448, and enlarging more would show nothing new
-        (100, 4, [], 700),  # to 28 pixels
+        (100, 4, [], 768),  # to 28 pixels at 700
         (500, 50, [], 448),
-        (500, 40, [], 600),  # to 48 pixels
-        (2000, 24, [], 3000),  # to 36 pixels
+        (500, 40, [], 640),  # to 48 pixels at 600
+        (500, 38, [], 640),  # at 632: the same features serve
+        (2000, 24, [], 3072),  # to 36 pixels at 3000
         (8000, 30, [], 4480),
         (100, 1, ["INPUT.MAX_SIZE_TEST", "300"], 300),
     ],

@@ -32,13 +32,22 @@ def fit_input_size(cfg: CfgNode, boxed: list[Record]) -> None:
     wanted = float(np.clip(MOST_ZOOM * np.median(sides), *WANTED_SIDES))
     if wanted < LEAST_FACTOR * typical:
         return
-    factor = min(wanted / typical, limits.ENLARGE_UP_TO / limits.MAX_SIZE_TEST)
-    size = round(limits.MAX_SIZE_TEST * factor)
+    size = min(_next_size(round(limits.MAX_SIZE_TEST * wanted / typical)), limits.ENLARGE_UP_TO)
+    factor = size / limits.MAX_SIZE_TEST
     say(
         f"A typical object would be {typical:.0f} pixels across, so images are read at a long side "
         f"of {size} instead of {limits.MAX_SIZE_TEST}. That is slower: see INPUT.ENLARGE_UP_TO."
     )
     limits.MIN_SIZE_TEST, limits.MAX_SIZE_TEST = round(limits.MIN_SIZE_TEST * factor), size
+
+
+def _next_size(least: int) -> int:
+    """The first of ... 512, 640, 768, 896, 1024, 1280 ... that is large enough.
+
+    With few sizes, a run with some more boxes mostly finds its features in the cache.
+    """
+    step = 1 << max(least.bit_length() - 3, 0)
+    return math.ceil(least / step) * step
 
 
 def fit_proposals(cfg: CfgNode, boxed: list[Record]) -> None:
