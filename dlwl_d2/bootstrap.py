@@ -46,7 +46,7 @@ def detect_priors(detector: Detector, record: Record, most: int) -> tuple[np.nda
     Each keeps its proposal's whole score vector, not only its winning class. Columns of classes
     that the image is not tagged with never enter Eq. 1, so they are not stored.
     """
-    scored, size = score_image(detector.model, detector.mapper.for_test(record))
+    scored, _, size = score_image(detector.model, detector.mapper.for_test(record))
     found, rows = detector.model.roi_heads.select(scored, size, min_score=0.0, most=most)
     boxes = from_view(found.pred_boxes.tensor, record, size, flip=False)
     scores = scored.scores[rows][:, [*record["pos_category_ids"], -1]]
@@ -63,7 +63,7 @@ def with_priors(records: Sequence[Record], path: Path) -> list[Record]:
 
 def detect_tags(detector: Detector, record: Record, most: int) -> Detections:
     """A tagged image's best detections of its own tags, however low they score."""
-    scored, size = score_image(detector.model, detector.mapper.for_test(record))
+    scored, _, size = score_image(detector.model, detector.mapper.for_test(record))
     is_tag = scored.scores.new_zeros(scored.scores.shape[1])
     is_tag[record["pos_category_ids"]] = 1
     scored = scored._replace(scores=scored.scores * is_tag)

@@ -103,7 +103,7 @@ def add_lowshot_config(cfg: CfgNode) -> None:
     cfg.MODEL.FACTORISED = CfgNode()
     cfg.MODEL.FACTORISED.LOCALISER = "grid"  # or "sides"; see modeling/localisers.py
     cfg.MODEL.FACTORISED.REFINEMENTS = 1  # times that a proposal is moved before it is scored
-    # These three rank the detections. Training never uses them.
+    # These three rank the detections. No loss uses them.
     cfg.MODEL.FACTORISED.CONSENSUS = False  # a score falls if few proposals were moved to its box
     cfg.MODEL.FACTORISED.EVERY_STEP = False  # the boxes of every move compete, not only the last's
     cfg.MODEL.FACTORISED.OBJECTNESS_POWER = 0.0  # of AffinityProposer's estimated IoU, in a score

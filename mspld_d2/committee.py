@@ -4,6 +4,7 @@ Everything that goes in or out is on the host, in the pixels of the original ima
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,28 +22,38 @@ from .fusion import best_class_boxes, fuse
 DUPLICATE_IOU = 0.8
 
 
+class Shared(NamedTuple):
+    """B(I)."""
+
+    boxes: np.ndarray
+    """(P, 4)."""
+    support: np.ndarray
+    """(P,) the factor by which the model that proposed a box ranks it; 1 if it is not known."""
+
+
 def shared_proposals(
-    detectors: Sequence[Detector], record: Record, most_learned: int
-) -> np.ndarray:
-    """(P, 4): the precomputed proposals that any of them use, and the best boxes of the others."""
-    given, learned, confidence = {}, [], []
+    detectors: Sequence[Detector], record: Record, most_learned: int, ranked: bool = False
+) -> Shared:
+    """The precomputed proposals that any of them use, and the best boxes of the others."""
+    given, learned = {}, []
     for detector in detectors:
         if detector.proposals:
             most = detector.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
             given[tuple(detector.proposals.methods)] = detector.proposals(record)[:most]
         else:
-            scored, size = score_image(detector.model, detector.mapper.for_test(record))
-            learned.append(from_view(best_class_boxes(scored), record, size, flip=False).cpu())
-            confidence.append(scored.scores[:, :-1].amax(1).cpu())
-    parts = list(given.values())
+            scored, support, size = score_image(detector.model, detector.mapper.for_test(record))
+            boxes = from_view(best_class_boxes(scored), record, size, flip=False)
+            learned.append((boxes, scored.scores[:, :-1].amax(1), support ** int(ranked)))
+    parts = [(boxes, np.ones(len(boxes), np.float32)) for boxes in given.values()]
     if learned:
-        boxes = torch.cat(learned)
+        boxes, scores, support = (torch.cat(own).cpu() for own in zip(*learned, strict=True))
         boxes = boxes.clamp(min=0).minimum(
             boxes.new_tensor([record["width"], record["height"]] * 2)
         )
-        kept = boxes[nms(boxes, torch.cat(confidence), DUPLICATE_IOU)]
-        parts.append(kept[(kept[:, 2:] > kept[:, :2]).all(1)][:most_learned].numpy())
-    return np.concatenate(parts)
+        kept = nms(boxes, scores * support, DUPLICATE_IOU)
+        kept = kept[(boxes[kept, 2:] > boxes[kept, :2]).all(1)][:most_learned]
+        parts.append((boxes[kept].numpy(), support[kept].numpy()))
+    return Shared(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @torch.no_grad()

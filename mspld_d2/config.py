@@ -20,13 +20,18 @@ def add_mspld_config(cfg: CfgNode) -> None:
     # B(I) takes at most this many boxes from the models that make their own proposals.
     # 0: half of MODEL.RPN.POST_NMS_TOPK_TEST.
     cfg.MSPLD.LEARNED_PROPOSALS = 48
-    cfg.MSPLD.FRESH_PROPOSALS = False  # whether they make them anew for each round
+    # Whether B(I), the pseudo boxes and a fused model's detections are ranked as those models rank
+    # their own; see MODEL.FACTORISED.
+    cfg.MSPLD.RANKED = False
+    cfg.MSPLD.FRESH_PROPOSALS = False  # whether B(I) is made anew for each round
     cfg.MSPLD.SCORING_BATCH = 1  # images
 
     # R_k, the images of a class in round k. "labelled": k times its boxed images. "pool": a share
     # of the pool images that seem to show it, growing over POOL_SHARES. "all": no self-pacing.
     cfg.MSPLD.PACE = "labelled"
     cfg.MSPLD.POOL_SHARES = (0.25, 0.5)
+    # False: no more images seem to show a class than before any model had learned from the pool.
+    cfg.MSPLD.RECOUNT = True
 
     # Pseudo boxes are F* after NMS and a threshold.
     cfg.MSPLD.NMS_IOU = 0.3
@@ -45,9 +50,12 @@ def add_mspld_config(cfg: CfgNode) -> None:
     # are expected to hold, or that many times R_k "images".
     cfg.MSPLD.PRIOR.ALLOWANCE = 2.0
     cfg.MSPLD.PRIOR.ALLOWANCE_OF = "boxes"
+    cfg.MSPLD.PRIOR.MAX_THRESHOLD = 1.0  # a box that scores this much passes in any case
     # Boxes below their class's threshold are neither object nor background, instead of background.
     cfg.MSPLD.PRIOR.KEEP_UNSURE = False
 
+    # The length of each model's training on the boxes alone, as a multiple of the solver's.
+    cfg.MSPLD.FIRST_ITER_FACTOR = 1.0
     # Retrain from the model's current weights instead of the pretrained ones.
     cfg.MSPLD.WARM_START = False
     cfg.MSPLD.ROUND_ITER_FACTOR = 1.0  # the length of a retraining, as a multiple of the solver's

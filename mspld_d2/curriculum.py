@@ -9,11 +9,14 @@ from lowshot_d2.structures import Detections, Scored
 
 
 def pseudo_boxes(
-    boxes: np.ndarray, scores: np.ndarray, min_score: float, nms_iou: float
+    boxes: np.ndarray, scores: np.ndarray, min_score: float, nms_iou: float, support: np.ndarray
 ) -> Detections:
-    """Threshold and per-class NMS on (P, 4) boxes with (P, K+1) scores. Gives the best first."""
+    """Threshold and per-class NMS on (P, 4) boxes with (P, K+1) scores. Gives the best first.
+
+    The threshold is on the scores as they are. All else goes by them times the (P,) `support`.
+    """
     rows, classes = np.nonzero(scores[:, :-1] >= min_score)
-    found = Detections(boxes[rows], scores[rows, classes], classes)
+    found = Detections(boxes[rows], scores[rows, classes] * support[rows], classes)
     return found.take(batched_nms(*map(torch.from_numpy, found), nms_iou).numpy())
 
 

@@ -41,7 +41,7 @@ class TaughtMapper(Mapper):
             proposals, outputs = self.scores[record["position"]]
             boxes, scores = within_tags(fuse(outputs), record if self.use_tags else {})
             view = record, item["size"], item["flip"]
-            item["proposals"] = as_proposals(proposals, *view)
+            item["proposals"] = as_proposals(proposals.boxes, *view)
             item["taught"] = Scored(to_view(boxes, *view), scores)
         return item
 

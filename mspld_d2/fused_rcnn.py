@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from detectron2.structures import Instances
@@ -11,6 +12,7 @@ from torch import nn
 from lowshot_d2.data import Record
 from lowshot_d2.engine.detector import Detector
 from lowshot_d2.errors import require_choice
+from lowshot_d2.modeling.agreement import weighted
 from lowshot_d2.structures import Scored
 
 from .committee import score_proposals, shared_proposals
@@ -36,6 +38,7 @@ class FusedRCNN(nn.Module):
         detectors: Sequence[Detector],
         mirror: bool,
         most_learned: int,
+        ranked: bool = False,
         only: Sequence[int] = (),
     ) -> None:
         super().__init__()
@@ -43,7 +46,7 @@ class FusedRCNN(nn.Module):
             require_choice("ANALYSIS.FUSE_ONLY", j, range(len(detectors)))
         self.models = nn.ModuleList(detector.model for detector in detectors)
         self.detectors = [detectors[j] for j in only] or list(detectors)
-        self.mirror, self.most_learned = mirror, most_learned
+        self.mirror, self.most_learned, self.ranked = mirror, most_learned, ranked
 
     @classmethod
     def from_config(cls, cfg: CfgNode, detectors: Sequence[Detector] = ()) -> dict[str, Any]:
@@ -51,16 +54,20 @@ class FusedRCNN(nn.Module):
             "detectors": detectors or [Detector(m, build_model(m)) for m in member_configs(cfg)],
             "mirror": cfg.MSPLD.MIRROR,
             "most_learned": cfg.MSPLD.LEARNED_PROPOSALS,
+            "ranked": cfg.MSPLD.RANKED,
             "only": cfg.ANALYSIS.FUSE_ONLY,
         }
 
     def forward(self, inputs: list[Record]) -> list[dict[str, Instances]]:
-        proposals = [shared_proposals(self.detectors, r, self.most_learned) for r in inputs]
+        shared = [
+            shared_proposals(self.detectors, r, self.most_learned, self.ranked) for r in inputs
+        ]
+        proposals = [own.boxes for own in shared]
         outputs = [score_proposals(d, inputs, proposals, self.mirror) for d in self.detectors]
         heads = self.detectors[0].model.roi_heads
         results = []
-        for record, *of_image in zip(inputs, *outputs, strict=True):
-            fused = fuse(of_image)
+        for record, own, *of_image in zip(inputs, shared, *outputs, strict=True):
+            fused = weighted(fuse(of_image), torch.from_numpy(own.support))
             if of_image[0].boxes.shape[1] == 4:  # a class-agnostic head expects one box a row
                 fused = Scored(best_class_boxes(fused), fused.scores)
             results.append(

@@ -38,6 +38,7 @@ def write_lesson(
     summary: dict[str, Any] = {
         "classes": {
             name: {
+                "seeming": int(lesson.seeming[c]),
                 "pace": int(lesson.counts[c]),
                 "lambda": float(lesson.lambdas[c]) if np.isfinite(lesson.lambdas[c]) else None,
                 "image_ids": (np.flatnonzero(lesson.selection == c) + 1).tolist(),
@@ -47,6 +48,11 @@ def write_lesson(
         "analysis": analysis,
     }
     write_json(folder / "selection.json", summary)
+
+
+def read_seeming(folder: Path) -> np.ndarray:
+    classes = read_json(folder / "selection.json")["classes"]
+    return np.array([own["seeming"] for own in classes.values()])
 
 
 def read_lesson(folder: Path, pool: Sequence[Record]) -> tuple[np.ndarray, list[Record]]:

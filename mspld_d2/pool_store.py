@@ -13,6 +13,8 @@ from lowshot_d2.files import read_ragged, write_ragged
 from lowshot_d2.parallel import map_images_on_all_ranks
 from lowshot_d2.structures import Scored
 
+from .committee import Shared
+
 
 class PoolStore:
     """Chunks are the unit of work: they are shared out between threads and ranks, and survive a
@@ -52,14 +54,16 @@ class PoolScores:
     """Gives each pool image's proposals, and each teacher's output for them."""
 
     proposals: PoolStore
+    """Rows of a box and its support."""
     outputs: Sequence[PoolStore]
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, list[Scored]]]:
+    def __iter__(self) -> Iterator[tuple[Shared, list[Scored]]]:
         return starmap(_unpacked, zip(self.proposals, *self.outputs, strict=True))
 
-    def __getitem__(self, image: int) -> tuple[np.ndarray, list[Scored]]:
+    def __getitem__(self, image: int) -> tuple[Shared, list[Scored]]:
         return _unpacked(*(store[image] for store in [self.proposals, *self.outputs]))
 
 
-def _unpacked(proposals: np.ndarray, *rows: np.ndarray) -> tuple[np.ndarray, list[Scored]]:
-    return proposals, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]
+def _unpacked(proposals: np.ndarray, *rows: np.ndarray) -> tuple[Shared, list[Scored]]:
+    shared = Shared(proposals[:, :4], proposals[:, 4])
+    return shared, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]

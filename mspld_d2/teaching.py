@@ -11,6 +11,7 @@ from lowshot_d2.data.dataset import has_all_tags
 from lowshot_d2.structures import Detections, Scored, class_thresholds, without_nested
 
 from . import curriculum, selection
+from .committee import Shared
 from .fusion import fuse
 
 
@@ -24,6 +25,8 @@ class Lesson:
     lambdas: np.ndarray
     counts: np.ndarray
     """(K,) R_k."""
+    seeming: np.ndarray
+    """(K,) the number of pool images that are taken to show each class."""
 
 
 class Teacher:
@@ -49,10 +52,11 @@ class Teacher:
     def lesson(
         self,
         pool: Sequence[Record],
-        scores: Iterable[tuple[np.ndarray, list[Scored]]],
+        scores: Iterable[tuple[Shared, list[Scored]]],
         learner: int,
         others: Sequence[np.ndarray],
         round_number: int,
+        most_seeming: np.ndarray | None = None,
     ) -> Lesson:
         """
         Args:
@@ -60,13 +64,16 @@ class Teacher:
             learner: the position, among the teachers, of the model that is to be trained.
             others: the latest selections of the other teachers.
             round_number: k, from 1.
+            most_seeming: (K,) a limit on `Lesson.seeming`.
         """
         settings = self.settings
         found = [
-            self.candidates(record, fuse(outputs))
-            for record, (_, outputs) in zip(pool, scores, strict=True)
+            self.candidates(record, fuse(outputs), proposals.support)
+            for record, (proposals, outputs) in zip(pool, scores, strict=True)
         ]
-        counts = self.pace(round_number, _shown(found)[:, 1])
+        seeming = np.bincount(_shown(found)[:, 1], minlength=len(self.images))
+        seeming = seeming.clip(0, most_seeming)
+        counts = self.pace(round_number, seeming)
         thresholds = self.thresholds(found, counts)
         unsure = [
             f.take((f.scores < thresholds[f.classes]) & settings.PRIOR.KEEP_UNSURE) for f in found
@@ -74,16 +81,15 @@ class Teacher:
         found = [f.take(f.scores >= thresholds[f.classes]) for f in found]
         losses = np.array(
             [
-                selection.image_loss(pseudo, proposals, *(t.numpy() for t in outputs[learner]))
-                for pseudo, (proposals, outputs) in zip(found, scores, strict=True)
+                selection.image_loss(pseudo, boxes, *(t.numpy() for t in outputs[learner]))
+                for pseudo, ((boxes, _), outputs) in zip(found, scores, strict=True)
             ]
         )
         shown = _shown(found)
         costs = selection.class_costs(losses, shown, others, settings.GAMMA / max(len(others), 1))
         lambdas = selection.pace_thresholds(costs, shown, counts)
-        return Lesson(
-            selection.select(costs, shown, lambdas, len(pool)), found, unsure, lambdas, counts
-        )
+        chosen = selection.select(costs, shown, lambdas, len(pool))
+        return Lesson(chosen, found, unsure, lambdas, counts, seeming)
 
     def thresholds(self, found: Sequence[Detections], counts: np.ndarray) -> np.ndarray:
         """(K,) the least score of each class's pseudo boxes."""
@@ -94,17 +100,20 @@ class Teacher:
             counts = counts * self.boxes / np.maximum(self.images, 1)
         else:
             found = [f.take(np.unique(f.classes, return_index=True)[1]) for f in found]
-        return class_thresholds(found, np.ceil(prior.ALLOWANCE * counts).astype(int))
+        thresholds = class_thresholds(found, np.ceil(prior.ALLOWANCE * counts).astype(int))
+        return thresholds.clip(max=prior.MAX_THRESHOLD)
 
-    def candidates(self, record: Record, fused: Scored) -> Detections:
+    def candidates(self, record: Record, fused: Scored, support: np.ndarray) -> Detections:
         """An image's pseudo boxes before the class thresholds; none if it is too crowded."""
         settings, prior = self.settings, self.settings.PRIOR
         boxes = (
             fused.boxes.numpy().clip(0, [record["width"], record["height"]] * 2).astype(np.float32)
         )
         scores = fused.scores.numpy() * (boxes[:, 2:] > boxes[:, :2]).all(1, keepdims=True)
-        found = curriculum.pseudo_boxes(boxes, scores, settings.MIN_SCORE, settings.NMS_IOU)
-        found = curriculum.vote(found, boxes, scores)
+        found = curriculum.pseudo_boxes(
+            boxes, scores, settings.MIN_SCORE, settings.NMS_IOU, support
+        )
+        found = curriculum.vote(found, boxes, scores * support[:, None])
         if settings.USE_TAGS and has_all_tags(record):
             found = found.take(np.isin(found.classes, record["pos_category_ids"]))
         if prior.ENABLED:
@@ -114,15 +123,14 @@ class Teacher:
                 found = found.take(np.zeros(0, int))
         return found
 
-    def pace(self, round_number: int, candidates: np.ndarray) -> np.ndarray:
-        """(K,) R_k, given the class of each pair of a pool image and a class that it shows."""
+    def pace(self, round_number: int, seeming: np.ndarray) -> np.ndarray:
+        """(K,) R_k, given `Lesson.seeming`."""
         settings = self.settings
         if settings.PACE == "labelled":  # R_(k+1) = R_k (k + 1) / k
             return (round_number * self.images).astype(int)
         last = settings.ROUNDS + (settings.FINAL == "student")
         share = np.interp(round_number, [1, max(last, 2)], settings.POOL_SHARES)
-        available = np.bincount(candidates, minlength=len(self.images))
-        return np.ceil(available * (1 if settings.PACE == "all" else share)).astype(int)
+        return np.ceil(seeming * (1 if settings.PACE == "all" else share)).astype(int)
 
 
 def _shown(found: Sequence[Detections]) -> np.ndarray:

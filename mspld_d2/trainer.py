@@ -17,7 +17,7 @@ from .committee import score_proposals, shared_proposals
 from .distillation import Distilling, TaughtMapper
 from .fused_rcnn import FusedRCNN
 from .fusion import best_class_boxes, fuse
-from .lesson_files import has_lesson, read_lesson, write_lesson
+from .lesson_files import has_lesson, read_lesson, read_seeming, write_lesson
 from .members import member_configs
 from .pool_store import PoolScores, PoolStore
 from .teaching import Teacher
@@ -44,7 +44,7 @@ class MSPLDTrainer:
         job, settings = self.job, self.settings
         for stage, detector in zip(self.stages, self.detectors, strict=True):
             job.teach_patches(stage, detector)
-            job.fit(stage, detector)
+            job.fit(stage, detector, factor=settings.FIRST_ITER_FACTOR)
         job.score("boxes-only", self.detectors[0], self.stages[0])
 
         for k in range(1, settings.ROUNDS + 1):
@@ -106,7 +106,10 @@ class MSPLDTrainer:
         scores = self._score_pool(teachers)
         if comm.is_main_process():
             others = [self.selections[t] for t in teachers if t != j]
-            lesson = self.teacher.lesson(self.pool, scores, teachers.index(j), others, round_number)
+            first = self.job.folder(f"round_1/model_{teachers[0]}")
+            most = read_seeming(first) if has_lesson(first) and not self.settings.RECOUNT else None
+            learner = teachers.index(j)
+            lesson = self.teacher.lesson(self.pool, scores, learner, others, round_number, most)
             fused = (fuse(outputs) for _, outputs in scores)
             analysis = self.truth.report(lesson, fused) if self.truth else None
             write_lesson(self.job.folder(stage), lesson, self.pool, self.job.data.classes, analysis)
@@ -115,7 +118,7 @@ class MSPLDTrainer:
         comm.synchronize()
 
     def _proposal_store(self, teachers: Sequence[int]) -> PoolStore:
-        name = f"proposals_{self.proposed_in}/" + "_".join(map(str, teachers))
+        name = f"shared_{self.proposed_in}/" + "_".join(map(str, teachers))
         return PoolStore(self.job.scratch(name), len(self.pool), CHUNK)
 
     def _propose(self, round_number: int, learners: Sequence[int]) -> None:
@@ -129,14 +132,19 @@ class MSPLDTrainer:
                 self._fill_proposals(self._teachers(j))
 
     def _fill_proposals(self, teachers: Sequence[int]) -> None:
-        detectors, most = [self.detectors[t] for t in teachers], self.settings.LEARNED_PROPOSALS
-        self._proposal_store(teachers).fill(
-            lambda chunk: [shared_proposals(detectors, self.pool[i], most) for i in chunk],
-            "Proposals for the pool",
-        )
+        detectors = [self.detectors[t] for t in teachers]
+        limits = self.settings.LEARNED_PROPOSALS, self.settings.RANKED
+
+        def rows(image: int) -> np.ndarray:
+            return np.column_stack(shared_proposals(detectors, self.pool[image], *limits))
+
+        store = self._proposal_store(teachers)
+        store.fill(lambda chunk: list(map(rows, chunk)), "Proposals for the pool")
 
     def _stored_scores(self, teachers: Sequence[int]) -> PoolScores:
-        folders = [self.job.scratch(self.stages[t]) / f"on_{self.proposed_in}" for t in teachers]
+        folders = [
+            self.job.scratch(self.stages[t]) / f"on_shared_{self.proposed_in}" for t in teachers
+        ]
         stores = [PoolStore(folder, len(self.pool), CHUNK) for folder in folders]
         return PoolScores(self._proposal_store(teachers), stores)
 
@@ -152,7 +160,8 @@ class MSPLDTrainer:
         self, detector: Detector, proposals: PoolStore, chunk: range
     ) -> list[np.ndarray]:
         batch, mirror = self.settings.SCORING_BATCH, self.settings.MIRROR
-        records, boxes = self.pool[chunk.start : chunk.stop], proposals.read(chunk)
+        records = self.pool[chunk.start : chunk.stop]
+        boxes = [rows[:, :4] for rows in proposals.read(chunk)]
         parts = (slice(i, i + batch) for i in range(0, len(chunk), batch))
         return [
             torch.cat([best_class_boxes(scored), scored.scores], 1).numpy()

@@ -92,7 +92,9 @@ def test_fusion_averages_scores_and_boxes_of_either_kind():
 
 def test_pseudo_boxes_are_thresholded_and_suppressed_class_by_class():
     scores = np.float32([[0.5, 0.25, 0], [0.75, 0, 0], [0.19, 0, 0.8]])
-    kept = curriculum.pseudo_boxes(np.float32([A, NEAR_A, B]), scores, 0.2, 0.3)
+    kept = curriculum.pseudo_boxes(
+        np.float32([A, NEAR_A, B]), scores, 0.2, 0.3, np.ones(3, np.float32)
+    )
     assert [values.tolist() for values in kept] == [[NEAR_A, A], [0.75, 0.25], [0, 1]]
 
 

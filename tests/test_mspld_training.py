@@ -119,6 +119,22 @@ def test_the_pool_is_scored_once_for_each_change_of_a_model_or_the_proposals(
     assert list(scored.values()) == [19 * n for n in passes]
 
 
+@pytest.mark.parametrize(("recount", "seeming"), [(False, 1), (True, 19)])
+def test_later_lessons_keep_to_the_first_count(drawn, run, tmp_path, recount, seeming):
+    out = shutil.copytree(run, tmp_path / "run")
+    cfg = load_config(out / "config.yaml", ["MSPLD.RECOUNT", recount])
+    (out / "config.yaml").write_text(cfg.dump())
+    first, second = (out / f"stages/round_1/model_{j}/selection.json" for j in range(2))
+    summary = load(first)
+    for own in summary["classes"].values():
+        own["seeming"] = 1
+    dump(first, summary)
+    second.unlink()
+    (out / "model_final.pth").unlink()
+    mspld(drawn, out, "MSPLD.RECOUNT", recount)
+    assert max(own["seeming"] for own in load(second)["classes"].values()) == seeming
+
+
 def test_without_communication_a_model_learns_as_it_would_alone(drawn, run, tmp_path):
     fused = ["MSPLD.FINAL", "fused", "ANALYSIS.EVERY_MODEL", "True"]
     alone = mspld(drawn, tmp_path / "alone", *fused, "MSPLD.MODELS", "['']")
@@ -150,9 +166,10 @@ def test_the_pace_and_the_priors_are_config_keys(drawn, run, tmp_path):
     for k, name in [(1, "round_1/model_0"), (2, "student")]:
         classes = load(slow / "stages" / name / "selection.json")["classes"].values()
         assert [entry["pace"] for entry in classes] == [k * boxed[c] for c in range(5)]
-    everything = mspld(drawn, tmp_path / "all", "MSPLD.PACE", "all")
+    strict = ["MSPLD.PACE", "all", "MSPLD.PRIOR.NESTED", "0.05"]
+    everything = mspld(drawn, tmp_path / "all", *strict)
     assert images(everything) == 19
-    no_prior = mspld(drawn, tmp_path / "free", "MSPLD.PACE", "all", "MSPLD.PRIOR.ENABLED", "False")
+    no_prior = mspld(drawn, tmp_path / "free", *strict, "MSPLD.PRIOR.ENABLED", "False")
     assert len(pseudo(no_prior)) > len(pseudo(everything))
 
 

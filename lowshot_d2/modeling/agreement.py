@@ -30,20 +30,29 @@ class Ranking:
 
     def __call__(self, steps: Sequence[Scored], objectness_logits: Tensor | None) -> Scored:
         """From each step's result for the same proposals. A row of scores of 0 is padding."""
+        return weighted(*self.weigh(steps, objectness_logits))
+
+    def weigh(
+        self, steps: Sequence[Scored], objectness_logits: Tensor | None
+    ) -> tuple[Scored, Tensor]:
+        """The N boxes that compete, the last step's last, and the (N,) support of each."""
         steps = steps if self.every_step else steps[-1:]
         boxes, scores = map(torch.cat, zip(*steps, strict=True))
-        weights = torch.ones_like(scores[:, :1])
+        support = torch.ones_like(scores[:, 0])
         if self.objectness_power and objectness_logits is not None:
-            weights = (
-                objectness_logits.sigmoid().repeat(len(steps))[:, None] ** self.objectness_power
-            )
+            support = objectness_logits.sigmoid().repeat(len(steps)) ** self.objectness_power
         if self.consensus:
             # Refinement draws many proposals to a whole object. One that ends on a part or on a
             # group mostly ends there alone.
             agreeing = box_iou(boxes, boxes) ** CONSENSUS_POWER @ scores.sum(1, True) / len(steps)
-            weights = weights * agreeing / (agreeing + 1)
-        classes = scores[:, :-1] * weights
-        return Scored(boxes, torch.cat([classes, 1 - classes.sum(1, keepdim=True)], 1))
+            support = support * (agreeing / (agreeing + 1))[:, 0]
+        return Scored(boxes, scores), support
+
+
+def weighted(scored: Scored, support: Tensor) -> Scored:
+    """Scale each row's class scores by its support, from 0 to 1. The rest goes to background."""
+    classes = scored.scores[:, :-1] * support[:, None]
+    return Scored(scored.boxes, torch.cat([classes, 1 - classes.sum(1, keepdim=True)], 1))
 
 
 def voted_boxes(boxes: Tensor, scores: Tensor, classes: Tensor, scored: Scored) -> Tensor:

@@ -261,9 +261,11 @@ class FactorisedROIHeads(ScoringROIHeads):
         return _joint_log_probs(self.predict(features, proposals))
 
     def refine_and_score(
-        self, features: dict[str, Tensor], proposals: list[Instances]
-    ) -> list[Scored]:
-        return self.steps(features, proposals)[-1]
+        self, features: dict[str, Tensor], proposals: Instances
+    ) -> tuple[Scored, Tensor]:
+        steps = [scored for (scored,) in self.steps(features, [proposals])]
+        _, support = self.ranking.weigh(steps, proposals.get_fields().get("objectness_logits"))
+        return steps[-1], support[len(support) - len(proposals) :]
 
     def steps(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[list[Scored]]:
         """Each image's result for the proposals as they are, and then after each refinement."""

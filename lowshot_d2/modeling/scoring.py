@@ -38,10 +38,14 @@ class ScoringROIHeads(ROIHeads):
         raise NotImplementedError
 
     def refine_and_score(
-        self, features: dict[str, Tensor], proposals: list[Instances]
-    ) -> list[Scored]:
-        """`score`, after the head has moved the proposals, if it is one that does so."""
-        return self.score(features, proposals)
+        self, features: dict[str, Tensor], proposals: Instances
+    ) -> tuple[Scored, Tensor]:
+        """One image's `score`, after the head has moved the proposals, if it is one that does so.
+
+        Also gives each box's (P,) support: a factor from 0 to 1 by which to rank it.
+        """
+        (scored,) = self.score(features, [proposals])
+        return scored, torch.ones_like(scored.scores[:, 0])
 
     @property
     def test_limits(self) -> TestLimits:
@@ -84,8 +88,8 @@ class StandardScoringROIHeads(StandardROIHeads, ScoringROIHeads):
 
 
 @torch.no_grad()
-def score_image(model: GeneralizedRCNN, item: Input) -> tuple[Scored, tuple[int, int]]:
-    """Run a model up to its scores. Also returns the size of the frame that the boxes are in."""
+def score_image(model: GeneralizedRCNN, item: Input) -> tuple[Scored, Tensor, tuple[int, int]]:
+    """Run a model up to `refine_and_score`. Also gives the size of the frame of the boxes."""
     images, features = extract(model, [item])
-    proposals, _ = propose(model, [item], images, features)
-    return model.roi_heads.refine_and_score(features, proposals)[0], images.image_sizes[0]
+    (proposals,), _ = propose(model, [item], images, features)
+    return *model.roi_heads.refine_and_score(features, proposals), images.image_sizes[0]
