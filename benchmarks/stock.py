@@ -109,10 +109,12 @@ def main():
         if rows[-1][2]["AP50"] >= best:
             break
     table = [
-        [name, steps, f"{s['AP50']:.1f}", f"{s['AP']:.1f}", f"{t:.0f}", f"{allowed / t:.0f}×"]
+        [name, steps, f"{s['AP50']:.1f}", f"{s['AP']:.1f}", f"{t:.0f}"]
         for name, steps, s, t in rows
     ]
-    show(table, ["Model", "Steps", "AP50", "AP", "Seconds", "Sooner"])
+    show(table, ["Model", "Steps", "AP50", "AP", "Seconds"])
+    *_, scores, seconds = rows[-1]
+    print(f"{allowed / seconds:.0f}× sooner" if scores["AP50"] >= best else "Not reached")
 
 
 if __name__ == "__main__":
