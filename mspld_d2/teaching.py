@@ -64,7 +64,7 @@ class Teacher:
             learner: the position, among the teachers, of the model that is to be trained.
             others: the latest selections of the other teachers.
             round_number: k, from 1.
-            most_seeming: (K,) a limit on `Lesson.seeming`.
+            most_seeming: (K,) a limit on `Lesson.seeming`, for the pace "pool".
         """
         settings = self.settings
         found = [
@@ -72,7 +72,8 @@ class Teacher:
             for record, (proposals, outputs) in zip(pool, scores, strict=True)
         ]
         seeming = np.bincount(_shown(found)[:, 1], minlength=len(self.images))
-        seeming = seeming.clip(0, most_seeming)
+        if settings.PACE == "pool":
+            seeming = seeming.clip(0, most_seeming)
         counts = self.pace(round_number, seeming)
         thresholds = self.thresholds(found, counts)
         unsure = [

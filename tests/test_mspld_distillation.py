@@ -90,6 +90,9 @@ def test_the_pace_follows_the_images_that_seem_to_show_a_class(record, most, see
     lesson = Teacher(settings, [], 1).lesson([record] * 11, scores, 0, [], 2, limit)
     assert (lesson.seeming.tolist(), lesson.counts.tolist()) == ([seeming], [pace])
     assert np.flatnonzero(lesson.selection == 0).tolist() == list(range(1, pace + 1))
+    settings.PACE = "all"
+    unpaced = Teacher(settings, [], 1).lesson([record] * 11, scores, 0, [], 2, limit)
+    assert (unpaced.selection == 0).sum() == 10
 
 
 def test_a_sure_box_passes_however_many_are_surer():
