@@ -30,6 +30,14 @@ class Shared(NamedTuple):
     support: np.ndarray
     """(P,) the factor by which the model that proposed a box ranks it; 1 if it is not known."""
 
+    def rows(self) -> np.ndarray:
+        """(P, 5), to store."""
+        return np.column_stack(self)
+
+    @staticmethod
+    def of(rows: np.ndarray) -> "Shared":
+        return Shared(rows[:, :4], rows[:, 4])
+
 
 def shared_proposals(
     detectors: Sequence[Detector], record: Record, most_learned: int, ranked: bool = False
@@ -43,7 +51,8 @@ def shared_proposals(
         else:
             scored, support, size = score_image(detector.model, detector.mapper.for_test(record))
             boxes = from_view(best_class_boxes(scored), record, size, flip=False)
-            learned.append((boxes, scored.scores[:, :-1].amax(1), support ** int(ranked)))
+            support = support if ranked else torch.ones_like(support)
+            learned.append((boxes, scored.scores[:, :-1].amax(1), support))
     parts = [(boxes, np.ones(len(boxes), np.float32)) for boxes in given.values()]
     if learned:
         boxes, scores, support = (torch.cat(own).cpu() for own in zip(*learned, strict=True))

@@ -54,7 +54,7 @@ class PoolScores:
     """Gives each pool image's proposals, and each teacher's output for them."""
 
     proposals: PoolStore
-    """Rows of a box and its support."""
+    """Holds `Shared.rows`."""
     outputs: Sequence[PoolStore]
 
     def __iter__(self) -> Iterator[tuple[Shared, list[Scored]]]:
@@ -65,5 +65,4 @@ class PoolScores:
 
 
 def _unpacked(proposals: np.ndarray, *rows: np.ndarray) -> tuple[Shared, list[Scored]]:
-    shared = Shared(proposals[:, :4], proposals[:, 4])
-    return shared, [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]
+    return Shared.of(proposals), [Scored(*torch.from_numpy(r).tensor_split([4], 1)) for r in rows]

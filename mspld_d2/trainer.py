@@ -13,7 +13,7 @@ from lowshot_d2.engine.job import Job
 from lowshot_d2.progress import say
 
 from .analysis import PoolTruth
-from .committee import score_proposals, shared_proposals
+from .committee import Shared, score_proposals, shared_proposals
 from .distillation import Distilling, TaughtMapper
 from .fused_rcnn import FusedRCNN
 from .fusion import best_class_boxes, fuse
@@ -136,7 +136,7 @@ class MSPLDTrainer:
         limits = self.settings.LEARNED_PROPOSALS, self.settings.RANKED
 
         def rows(image: int) -> np.ndarray:
-            return np.column_stack(shared_proposals(detectors, self.pool[image], *limits))
+            return shared_proposals(detectors, self.pool[image], *limits).rows()
 
         store = self._proposal_store(teachers)
         store.fill(lambda chunk: list(map(rows, chunk)), "Proposals for the pool")
@@ -161,7 +161,7 @@ class MSPLDTrainer:
     ) -> list[np.ndarray]:
         batch, mirror = self.settings.SCORING_BATCH, self.settings.MIRROR
         records = self.pool[chunk.start : chunk.stop]
-        boxes = [rows[:, :4] for rows in proposals.read(chunk)]
+        boxes = [Shared.of(rows).boxes for rows in proposals.read(chunk)]
         parts = (slice(i, i + batch) for i in range(0, len(chunk), batch))
         return [
             torch.cat([best_class_boxes(scored), scored.scores], 1).numpy()
