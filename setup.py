@@ -7,7 +7,7 @@ MINING = ["indexed_bzip2", "pyarrow>=16", "requests", "threadpoolctl", "urllib3>
 
 setup(
     name="lowshot-d2",
-    version="0.7.0",
+    version="0.7.1",
     description="Train object detectors from a few boxes plus tags or unlabelled images",
     python_requires=">=3.12",  # conda-forge's builds of detectron2 end at 3.13
     packages=[*find_packages(include=["lowshot_d2*", "dlwl_d2*", "mspld_d2*"]), *PROJECTS],

@@ -24,6 +24,8 @@ for _builtin in (int, float, str):
 
 logging.getLogger("iopath.common.file_io").setLevel(logging.CRITICAL)
 warnings.filterwarnings("ignore", "`torch.jit.script` is")
+warnings.filterwarnings("ignore", "TypedStorage is deprecated", module="detectron2")
+warnings.filterwarnings("ignore", "`broadcast_buffers` is")  # older PyTorch lacks its successor
 
 NEWER_KEYS = {
     "DATALOADER.REPEAT_SQRT": True,

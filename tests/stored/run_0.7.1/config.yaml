@@ -1,0 +1,453 @@
+ANALYSIS:
+  EVERY_MODEL: false
+  FUSE_ONLY: []
+  POOL_TRUTH: ''
+  REPORT: false
+CUDNN_BENCHMARK: false
+DATALOADER:
+  ASPECT_RATIO_GROUPING: false
+  FILTER_EMPTY_ANNOTATIONS: false
+  NUM_WORKERS: 0
+  POOL_SHARE: 0.5
+  REPEAT_THRESHOLD: 0.1
+  SAMPLER_TRAIN: RepeatFactorTrainingSampler
+DATASETS:
+  IMAGES: ''
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 1000
+  PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 2000
+  PROPOSAL_FILES_TEST: []
+  PROPOSAL_FILES_TRAIN: []
+  SPLIT:
+    CLASSES: []
+    CLASS_SEED: 0
+    MAX_NOISE: -1
+    MAX_POOL: -1
+    NUM_CLASSES: 0
+    POOL: tags
+    SHOTS: -1
+  TAGS:
+  - data/tags.csv
+  TEST: []
+  TRAIN:
+  - data/boxes.json
+  UNLABELED: []
+DLWL:
+  BOOTSTRAP:
+    AS_PROPOSALS: 16
+    DETECTIONS: 100
+    ENABLED: true
+    FINAL_WEIGHT: 0.005
+    IOU: 0.7
+    WEIGHT: 0.5
+  CLUSTER_IOU: 0.2
+  CLUSTER_LINKAGE: average
+  COUNTS: image
+  FIXED_COUNT: 3.0
+  ITER_FACTOR: 0.25
+  LOSS_WEIGHT: 1.0
+  MATCHER: LPMatcher
+  METHOD: joint
+  MIN_RELATIVE_SCORE: 0.5
+  PATCH_ROUNDS: 2
+  PATCH_ROUND_ITER_FACTOR: 0.5
+  SPREAD_IOU: 0.75
+  TAGS_ALONE:
+    FINAL_COUNT: 1.0
+    FINAL_ITER_FACTOR: 1.0
+    PROPOSALS: PrecomputedProposals
+    WSDDN: WSDDNROIHeads
+    WSDDN_ITER_FACTOR: 1.0
+  UNPICKED: background_or_tagged
+  WARM_START: true
+FEATURE_CACHE:
+  DIR: ''
+  ENABLED: true
+  MAX_GB: 50.0
+GLOBAL:
+  HACK: 1.0
+INPUT:
+  CROP:
+    ENABLED: false
+    SIZE:
+    - 0.9
+    - 0.9
+    TYPE: relative_range
+  ENLARGE_UP_TO: 4480
+  FORMAT: RGB
+  MASK_FORMAT: polygon
+  MAX_SIZE_TEST: 128
+  MAX_SIZE_TRAIN: 1333
+  MIN_SIZE_TEST: 448
+  MIN_SIZE_TRAIN:
+  - 800
+  MIN_SIZE_TRAIN_SAMPLING: choice
+  RANDOM_FLIP: horizontal
+  WINDOW: 448
+METHOD: ''
+MODEL:
+  ANCHOR_GENERATOR:
+    ANGLES:
+    - - -90
+      - 0
+      - 90
+    ASPECT_RATIOS:
+    - - 0.5
+      - 1.0
+      - 2.0
+    NAME: DefaultAnchorGenerator
+    OFFSET: 0.0
+    SIZES:
+    - - 32
+      - 64
+      - 128
+      - 256
+      - 512
+  BACKBONE:
+    FREEZE_AT: 2
+    NAME: build_timm_backbone
+    PRETRAINED: false
+  DEVICE: cpu
+  FACTORISED:
+    CONSENSUS: true
+    CONTEXT: 1.5
+    DROPOUT: 0.5
+    EVERY_STEP: true
+    GRID: 10
+    HIDDEN: 16
+    JITTERED_BOXES: 32
+    LEARNED_CHANNELS: 4
+    LOCALISER: sides
+    NOISE: 0.1
+    OBJECTNESS_POWER: 0.5
+    REFINEMENTS: 2
+  FPN:
+    FUSE_TYPE: sum
+    IN_FEATURES: []
+    NORM: ''
+    OUT_CHANNELS: 256
+  FROZEN:
+    CROP: 448
+    CROP_ON_OBJECT: 0.8
+    PASTE: 0.4
+    PRECISION: auto
+    SCALE_RANGE:
+    - 0.55
+    - 1.15
+    STRETCH: 1.2
+  KEYPOINT_ON: false
+  LOAD_PROPOSALS: false
+  MASK_ON: false
+  META_ARCHITECTURE: FrozenRCNN
+  PANOPTIC_FPN:
+    COMBINE:
+      ENABLED: true
+      INSTANCES_CONFIDENCE_THRESH: 0.5
+      OVERLAP_THRESH: 0.5
+      STUFF_AREA_LIMIT: 4096
+    INSTANCE_LOSS_WEIGHT: 1.0
+  PATCHES:
+    CHANNELS: 64
+    ENABLED: true
+    HIDDEN: 128
+    ITER_FACTOR: 0.2
+    MIN_BOXED_IMAGES: 400
+    MIN_IMAGES: 1
+    WEIGHT_DECAY: 0.05
+  PIXEL_MEAN:
+  - 123.675
+  - 116.28
+  - 103.53
+  PIXEL_STD:
+  - 58.395
+  - 57.12
+  - 57.375
+  PROPOSAL_GENERATOR:
+    MIN_SIZE: 0
+    NAME: DLWLAffinityProposer
+  RESNETS:
+    DEFORM_MODULATED: false
+    DEFORM_NUM_GROUPS: 1
+    DEFORM_ON_PER_STAGE:
+    - false
+    - false
+    - false
+    - false
+    DEPTH: 50
+    NORM: FrozenBN
+    NUM_GROUPS: 1
+    OUT_FEATURES:
+    - res4
+    RES2_OUT_CHANNELS: 256
+    RES5_DILATION: 1
+    STEM_OUT_CHANNELS: 64
+    STRIDE_IN_1X1: true
+    WIDTH_PER_GROUP: 64
+  RETINANET:
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_WEIGHTS: &id002
+    - 1.0
+    - 1.0
+    - 1.0
+    - 1.0
+    FOCAL_LOSS_ALPHA: 0.25
+    FOCAL_LOSS_GAMMA: 2.0
+    IN_FEATURES:
+    - p3
+    - p4
+    - p5
+    - p6
+    - p7
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.4
+    - 0.5
+    NMS_THRESH_TEST: 0.5
+    NORM: ''
+    NUM_CLASSES: 80
+    NUM_CONVS: 4
+    PRIOR_PROB: 0.01
+    SCORE_THRESH_TEST: 0.05
+    SMOOTH_L1_LOSS_BETA: 0.1
+    TOPK_CANDIDATES_TEST: 1000
+  ROI_BOX_CASCADE_HEAD:
+    BBOX_REG_WEIGHTS:
+    - &id001
+      - 10.0
+      - 10.0
+      - 5.0
+      - 5.0
+    - - 20.0
+      - 20.0
+      - 10.0
+      - 10.0
+    - - 30.0
+      - 30.0
+      - 15.0
+      - 15.0
+    IOUS:
+    - 0.5
+    - 0.6
+    - 0.7
+  ROI_BOX_HEAD:
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_LOSS_WEIGHT: 1.0
+    BBOX_REG_WEIGHTS: *id001
+    CLS_AGNOSTIC_BBOX_REG: false
+    CONV_DIM: 256
+    FC_DIM: 1024
+    NAME: ''
+    NORM: ''
+    NUM_CONV: 0
+    NUM_FC: 0
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+    SMOOTH_L1_BETA: 0.0
+    TRAIN_ON_PRED_BOXES: false
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 64
+    IN_FEATURES:
+    - out0
+    IOU_LABELS:
+    - 0
+    - 1
+    IOU_THRESHOLDS:
+    - 0.5
+    NAME: DLWLFactorisedROIHeads
+    NMS_THRESH_TEST: 0.5
+    NUM_CLASSES: 5
+    OHEM: false
+    POSITIVE_FRACTION: 0.25
+    PROPOSAL_APPEND_GT: true
+    SCORE_THRESH_TEST: 0.001
+  ROI_KEYPOINT_HEAD:
+    CONV_DIMS:
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    LOSS_WEIGHT: 1.0
+    MIN_KEYPOINTS_PER_IMAGE: 1
+    NAME: KRCNNConvDeconvUpsampleHead
+    NORMALIZE_LOSS_BY_VISIBLE_KEYPOINTS: true
+    NUM_KEYPOINTS: 17
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+  ROI_MASK_HEAD:
+    CLS_AGNOSTIC_MASK: false
+    CONV_DIM: 256
+    NAME: MaskRCNNConvUpsampleHead
+    NORM: ''
+    NUM_CONV: 0
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+  RPN:
+    BATCH_SIZE_PER_IMAGE: 96
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_LOSS_WEIGHT: 1.0
+    BBOX_REG_WEIGHTS: *id002
+    BOUNDARY_THRESH: -1
+    CONV_DIMS:
+    - -1
+    HEAD_NAME: StandardRPNHead
+    IN_FEATURES:
+    - out0
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.3
+    - 0.7
+    LOSS_WEIGHT: 1.0
+    NMS_THRESH: 0.7
+    POSITIVE_FRACTION: 0.34
+    POST_NMS_TOPK_TEST: 64
+    POST_NMS_TOPK_TRAIN: 32
+    PRE_NMS_TOPK_TEST: 6000
+    PRE_NMS_TOPK_TRAIN: 12000
+    PROPOSALS_PER_OBJECT: 16
+    SMOOTH_L1_BETA: 0.0
+  SEM_SEG_HEAD:
+    COMMON_STRIDE: 4
+    CONVS_DIM: 128
+    IGNORE_VALUE: 255
+    IN_FEATURES:
+    - p2
+    - p3
+    - p4
+    - p5
+    LOSS_WEIGHT: 1.0
+    NAME: SemSegFPNHead
+    NORM: GN
+    NUM_CLASSES: 54
+  TIMM:
+    EARLIER_LAYER: 2
+    NAME: test_vit
+    OUTPUT_STRIDE: 0
+    OUT_INDICES: []
+  WEIGHTS: ''
+MSPLD:
+  COMMUNICATION: true
+  FINAL: fused
+  FIRST_ITER_FACTOR: 1.0
+  FRESH_PROPOSALS: false
+  GAMMA: 0.2
+  LEARNED_PROPOSALS: 48
+  MIN_SCORE: 0.2
+  MIRROR: true
+  MODELS:
+  - ''
+  NMS_IOU: 0.3
+  PACE: labelled
+  POOL_SHARES:
+  - 0.25
+  - 0.5
+  PRIOR:
+    ALLOWANCE: 2.0
+    ALLOWANCE_OF: boxes
+    CROWDED_BOXES: 4
+    CROWDED_CLASSES: 4
+    ENABLED: true
+    KEEP_UNSURE: false
+    MAX_THRESHOLD: 1.0
+    MIN_SIDE: 15.0
+    NESTED: 0.3
+  RANKED: false
+  RECOUNT: true
+  ROUNDS: 4
+  ROUND_ITER_FACTOR: 1.0
+  SCORING_BATCH: 1
+  STUDENT_ITER_FACTOR: 1.0
+  USE_TAGS: true
+  WARM_START: false
+OUTPUT_DIR: run
+OVERRIDES:
+- MODEL.TIMM.NAME
+- test_vit
+- MODEL.BACKBONE.PRETRAINED
+- 'False'
+- INPUT.MAX_SIZE_TEST
+- '128'
+- SOLVER.MAX_ITER
+- '10'
+- SOLVER.CHECKPOINT_PERIOD
+- '2'
+- MODEL.FACTORISED.HIDDEN
+- '16'
+- MODEL.PATCHES.MIN_IMAGES
+- '1'
+- MODEL.DEVICE
+- cpu
+- ANALYSIS.REPORT
+- 'False'
+PROPOSALS:
+  EDGE_MODEL: ''
+  METHODS:
+  - selective_search
+SEED: 0
+SOLVER:
+  ACCUMULATE: 1
+  AMP:
+    ENABLED: false
+  AUTO_ITER:
+    POWER: 0.5
+    SCALE: 400.0
+  BASE_LR: 0.003
+  BIAS_LR_FACTOR: 1.0
+  CHECKPOINT_PERIOD: 2
+  CLIP_GRADIENTS:
+    CLIP_TYPE: value
+    CLIP_VALUE: 1.0
+    ENABLED: false
+    NORM_TYPE: 2.0
+  GAMMA: 0.1
+  IMS_PER_BATCH: 4
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 10
+  MOMENTUM: 0.9
+  NESTEROV: false
+  OPTIMIZER: AdamW
+  REFERENCE_WORLD_SIZE: 0
+  STEPS:
+  - 30000
+  WARMUP_FACTOR: 0.04
+  WARMUP_ITERS: 40
+  WARMUP_METHOD: linear
+  WEIGHT_DECAY: 0.5
+  WEIGHT_DECAY_BIAS: null
+  WEIGHT_DECAY_NORM: 0.0
+TEST:
+  AUG:
+    ENABLED: false
+    FLIP: true
+    MAX_SIZE: 4000
+    MIN_SIZES:
+    - 400
+    - 500
+    - 600
+    - 700
+    - 800
+    - 900
+    - 1000
+    - 1100
+    - 1200
+  DETECTIONS_PER_IMAGE: 100
+  EVAL_PERIOD: 0
+  EXPECTED_RESULTS: []
+  KEYPOINT_OKS_SIGMAS: []
+  METRIC: ''
+  PRECISE_BN:
+    ENABLED: false
+    NUM_ITER: 200
+VERSION: 2
+VIS_PERIOD: 0
