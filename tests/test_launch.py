@@ -43,6 +43,8 @@ def training(drawn, tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
+        # A shell's background jobs ignore Ctrl-C, and so would their children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not (tmp_path / "stages/boxes_only/checkpoint.pth").exists():
             assert process.poll() is None, process.communicate()
