@@ -37,9 +37,11 @@ def training(drawn, tmp_path):
     script = Path(__file__).parents[1] / "tools" / "train_net.py"
     settings = [*TINY, "SOLVER.MAX_ITER", "1000000", "INPUT.ENLARGE_UP_TO", "0"]
     settings += ["DATASETS.TRAIN", repr((str(drawn / "boxes.json"),)), "OUTPUT_DIR", tmp_path]
+    # Where the host's own address is loopback, only this shows that the interface is being set.
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "none-such"}
     with psutil.Popen(
         [sys.executable, script, "--config-file", "boxes", "--num-gpus", "2", *settings],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "LOWSHOT_CACHE": str(tmp_path / "cache")},
+        env=environment | {"CUDA_VISIBLE_DEVICES": "", "LOWSHOT_CACHE": str(tmp_path / "cache")},
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,

@@ -1,13 +1,16 @@
 """Several processes, and several passes for one batch."""
 
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 from lowshot_d2.config import load_config
 from lowshot_d2.engine import pipeline, weights
-from lowshot_d2.engine.launch import launch
 from lowshot_d2.engine.trainer import Trainer
 
 from .support import TINY, load, same_weights, train
@@ -65,9 +68,18 @@ def on_each_rank(drawn, root):
 @pytest.fixture(scope="module")
 def runs_of_two(drawn, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "is_available", lambda: False)
-        launch(on_each_rank, 2, 1, 0, "auto", drawn, root)
+    code = (
+        "import sys, pathlib; from lowshot_d2.engine.launch import launch;"
+        "from tests.test_scale import on_each_rank;"
+        "launch(on_each_rank, 2, 1, 0, 'auto', *map(pathlib.Path, sys.argv[1:]))"
+    )
+    subprocess.run(
+        [sys.executable, "-c", code, drawn, root],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        cwd=Path(__file__).parents[1],
+        check=True,
+        timeout=300,
+    )
     return root
 
 

@@ -3,12 +3,11 @@
 
 from argparse import Namespace
 
-from lowshot_d2.errors import InputError, exit_on_user_error, require_detectron2
+from lowshot_d2.errors import InputError, exit_on_user_error
 
 with exit_on_user_error():
-    require_detectron2()
+    import lowshot_d2.compat  # noqa: F401 (first, to say so if detectron2 is missing)
 
-import lowshot_d2.compat  # noqa: F401, I001 (before detectron2, which it quietens)
 from detectron2.engine import default_argument_parser
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger

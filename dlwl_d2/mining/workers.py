@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -15,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from lowshot_d2.errors import InputError
 from lowshot_d2.memory import keep_freed_memory
+from lowshot_d2.orphans import end_with_parent
 
 
 def cores() -> int:
@@ -80,7 +80,7 @@ def _local(count: int | None) -> Iterator[tuple[Executor, int]]:
 
 def _start_worker(gpus: int, started: "multiprocessing.sharedctypes.Synchronized[int]") -> None:
     signal(SIGINT, SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     keep_freed_memory()
     os.environ["OMP_NUM_THREADS"] = "1"  # for a library that is not loaded yet
     threadpool_limits(1)  # faiss and torch each bring their own OpenMP and BLAS
@@ -90,9 +90,3 @@ def _start_worker(gpus: int, started: "multiprocessing.sharedctypes.Synchronized
         with started.get_lock():
             started.value += 1
             import_module("torch").cuda.set_device(started.value % gpus)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -1,7 +1,6 @@
 """Starting one process for each GPU or, without GPUs, that many processes on the CPU."""
 
 import logging
-import multiprocessing
 import os
 import signal
 import sys
@@ -19,6 +18,7 @@ from torch.multiprocessing.spawn import ProcessException, ProcessExitedException
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..orphans import end_with_parent
 
 
 def launch(
@@ -76,7 +76,7 @@ def _on_cpu(
     machine: int,
     url: str,
 ) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     torch.set_num_threads(max(torch.get_num_threads() // processes, 1))
     if machines == 1:  # gloo would listen at the host's address, and the ranks exchange pickles
@@ -92,10 +92,3 @@ def _on_cpu(
         sys.exit(1)
     dist.barrier()
     dist.destroy_process_group()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
